@@ -1,0 +1,180 @@
+package certs
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"log/slog"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+)
+
+const (
+	// maxFetches bounds the fetches queued for one service.
+	maxFetches = 2048
+	// An item that nothing asks for is no longer refreshed after idleAfter. One
+	// that was never obtained is forgotten after forgetAfter.
+	idleAfter   = 7 * 24 * time.Hour
+	forgetAfter = 10 * time.Minute
+)
+
+// A Record is what storage keeps of one item.
+type Record struct {
+	Key       string
+	FetchedAt time.Time
+	Issues    [][]byte
+}
+
+// Storage makes a [Cache] durable. It need not be trusted: issues are checked
+// again when they are loaded.
+type Storage interface {
+	LoadCollateral(ctx context.Context) ([]Record, error)
+	SaveCollateral(ctx context.Context, r Record) error
+}
+
+// CacheConfig configures a [Cache]. Zero values take the defaults.
+type CacheConfig struct {
+	// Storage may be nil, for a cache that lives in memory alone.
+	Storage Storage
+	// MaxAge is the longest time between refreshes of an item. Default 6 h.
+	MaxAge time.Duration
+	// Retry is the longest pause after a failed fetch, and how long a 404 is
+	// remembered. Default 30 s.
+	Retry time.Duration
+	// Now is the clock that collateral's dates are compared with.
+	Now func() time.Time
+	Log *slog.Logger
+}
+
+// A Cache holds verified collateral and refreshes it in the background, with
+// one fetch in flight per item. It is safe for concurrent use.
+type Cache struct {
+	config CacheConfig
+	ctx    context.Context // ends the background work
+	stop   context.CancelFunc
+	work   sync.WaitGroup
+
+	mu      sync.Mutex
+	entries map[string]slot
+	stored  map[string]Record // loaded, and not yet asked for
+	queued  map[*Service]int
+}
+
+// A slot is an entry of any type.
+type slot interface {
+	// maintain refreshes or saves the entry if that is due, and reports whether
+	// the entry is still worth keeping.
+	maintain() bool
+	refetch()
+}
+
+// NewCache loads what storage holds and starts refreshing. Call Close to stop.
+func NewCache(ctx context.Context, config CacheConfig) (*Cache, error) {
+	config.MaxAge = cmp.Or(config.MaxAge, 6*time.Hour)
+	config.Retry = cmp.Or(config.Retry, 30*time.Second)
+	config.Log = cmp.Or(config.Log, slog.New(slog.DiscardHandler))
+	if config.Now == nil {
+		config.Now = time.Now
+	}
+	c := &Cache{config: config, entries: map[string]slot{}, stored: map[string]Record{}, queued: map[*Service]int{}}
+	if config.Storage != nil {
+		records, err := config.Storage.LoadCollateral(ctx)
+		if err != nil {
+			return nil, fmt.Errorf("loading collateral: %w", err)
+		}
+		for _, r := range records {
+			c.stored[r.Key] = r
+		}
+	}
+	c.ctx, c.stop = context.WithCancel(context.WithoutCancel(ctx))
+	c.work.Go(c.maintain)
+	return c, nil
+}
+
+// Close stops the background work and waits for it.
+func (c *Cache) Close() {
+	c.mu.Lock()
+	c.stop()
+	c.mu.Unlock()
+	c.work.Wait()
+}
+
+// Refetch asks for a new issue of an item in the background, unless the item
+// was fetched a moment ago. The cache may be nil.
+func (c *Cache) Refetch(key string) {
+	if c == nil {
+		return
+	}
+	c.mu.Lock()
+	e := c.entries[key]
+	c.mu.Unlock()
+	if e != nil {
+		e.refetch()
+	}
+}
+
+func (c *Cache) maintain() {
+	tick := time.NewTicker(min(c.config.Retry, 5*time.Second))
+	defer tick.Stop()
+	for {
+		select {
+		case <-c.ctx.Done():
+			return
+		case <-tick.C:
+		}
+		c.mu.Lock()
+		keys := slices.Collect(maps.Keys(c.entries))
+		c.mu.Unlock()
+		for _, key := range keys {
+			c.mu.Lock()
+			e := c.entries[key]
+			c.mu.Unlock()
+			if !e.maintain() {
+				c.mu.Lock()
+				delete(c.entries, key)
+				c.mu.Unlock()
+			}
+		}
+	}
+}
+
+// start runs a fetch in the background, unless the service's queue is full or
+// the cache is closed.
+func (c *Cache) start(s *Service, fetch func()) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.ctx.Err() != nil || c.queued[s] >= maxFetches {
+		return false
+	}
+	c.queued[s]++
+	c.work.Go(func() {
+		fetch()
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.queued[s]--
+	})
+	return true
+}
+
+// lookUp returns the entry for a need, making it from storage on first use.
+func lookUp[T any](c *Cache, need Need[T]) *entry[T] {
+	c.mu.Lock()
+	e, ok := c.entries[need.Key].(*entry[T])
+	if !ok {
+		need.Offered = nil
+		e = &entry[T]{cache: c, need: need, stored: c.stored[need.Key], used: c.config.Now()}
+		c.entries[need.Key] = e
+		delete(c.stored, need.Key)
+	}
+	c.mu.Unlock()
+	e.load.Do(e.restore)
+	return e
+}
+
+// saveContext bounds one write to storage. Closing the cache does not end it,
+// so that what was just fetched survives a restart.
+func (c *Cache) saveContext() (context.Context, context.CancelFunc) {
+	return context.WithTimeout(context.WithoutCancel(c.ctx), 5*time.Second)
+}

@@ -1,0 +1,236 @@
+package certs
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+)
+
+const (
+	// maxReissues bounds the issues kept of a reissued item.
+	maxReissues = 8
+	// maxLead is how far in the future a fetched issue may start. A later one
+	// would displace the current issue without being usable itself.
+	maxLead = 5 * time.Minute
+)
+
+// An entry is the cache's state for one item.
+type entry[T any] struct {
+	cache  *Cache
+	need   Need[T]
+	load   sync.Once
+	stored Record
+	saving sync.Mutex // orders writes to storage
+
+	mu        sync.Mutex
+	issues    []Issue[T] // newest first; replaced, never changed
+	unsaved   bool
+	used      time.Time
+	fetchedAt time.Time
+	flight    chan struct{} // closed when the fetch in progress ends
+	err       error         // of the last fetch
+	failures  int
+	pause     time.Time // no fetch starts before this, on the real clock
+}
+
+// restore checks the issues that storage held.
+func (e *entry[T]) restore() {
+	var issues []Issue[T]
+	for _, raw := range e.stored.Issues {
+		issue, err := e.need.Check(raw)
+		if err != nil {
+			e.cache.config.Log.Warn("stored collateral failed its check", "item", e.need.What, "error", err)
+			continue
+		}
+		issue.raw = raw
+		issues = append(issues, issue)
+	}
+	slices.SortStableFunc(issues, newestFirst)
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.issues, e.fetchedAt, e.stored = issues, e.stored.FetchedAt, Record{}
+}
+
+// snapshot returns the issues held, and what stands in the way of newer ones.
+func (e *entry[T]) snapshot() ([]Issue[T], error) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.used = e.cache.config.Now()
+	if e.err == nil && e.flight != nil {
+		return e.issues, fmt.Errorf("waiting for %s", e.need.Service.Name())
+	}
+	return e.issues, e.err
+}
+
+// fetch starts a fetch unless one is running or the last was too recent. The
+// channel closes when there is nothing more to wait for.
+func (e *entry[T]) fetch() <-chan struct{} {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.flight != nil {
+		return e.flight
+	}
+	done := make(chan struct{})
+	switch {
+	case e.need.Service == nil || time.Now().Before(e.pause):
+		close(done)
+	case e.cache.start(e.need.Service, func() { e.run(done) }):
+		e.flight = done
+	default:
+		e.err = fmt.Errorf("too many requests are queued for %s", e.need.Service.Name())
+		close(done)
+	}
+	return done
+}
+
+func (e *entry[T]) run(done chan struct{}) {
+	config := e.cache.config
+	var issue Issue[T]
+	err := e.need.Service.call(e.cache.ctx, e.need.Request, func(reply Reply) (err error) {
+		issue, err = e.authenticate(reply)
+		return err
+	})
+
+	e.mu.Lock()
+	if err == nil {
+		e.issues = merge(e.issues, issue, e.need.Reissued)
+		e.fetchedAt, e.unsaved = config.Now(), true
+	} else {
+		err = fmt.Errorf("%s: %w", e.need.Service.Name(), err)
+	}
+	pause := min(time.Second<<min(e.failures, 16), config.Retry)
+	if err == nil && !slices.ContainsFunc(e.issues, e.current) || err != nil {
+		e.failures++
+	} else {
+		e.failures = 0
+	}
+	if errors.Is(err, ErrNotFound) {
+		pause = config.Retry
+	}
+	e.err, e.flight, e.pause = err, nil, time.Now().Add(pause)
+	first := e.failures == 1
+	e.mu.Unlock()
+
+	close(done)
+	if err != nil && first && e.cache.ctx.Err() == nil {
+		config.Log.Warn("fetching collateral failed", "item", e.need.What, "error", err)
+	}
+	e.save()
+}
+
+func (e *entry[T]) current(issue Issue[T]) bool {
+	return issue.end().IsZero() || e.cache.config.Now().Before(issue.end())
+}
+
+func (e *entry[T]) authenticate(reply Reply) (Issue[T], error) {
+	raw, err := reply.Body, error(nil)
+	if e.need.Extract != nil {
+		raw, err = e.need.Extract(reply)
+	}
+	var issue Issue[T]
+	if err == nil {
+		issue, err = e.need.Check(raw)
+	}
+	switch {
+	case errors.Is(err, ErrNotFound):
+		return issue, err
+	case err != nil:
+		return issue, invalidError{err}
+	case issue.NotBefore.After(e.cache.config.Now().Add(maxLead)):
+		return issue, invalidError{fmt.Errorf("it is not in force before %s", stamp(issue.NotBefore))}
+	}
+	issue.raw = raw
+	return issue, nil
+}
+
+// merge adds an issue to those held. The newest stays, whichever order they
+// came in, and so does any with a revocation that the newer ones omit.
+func merge[T any](held []Issue[T], issue Issue[T], reissued bool) []Issue[T] {
+	if slices.ContainsFunc(held, func(h Issue[T]) bool { return bytes.Equal(h.raw, issue.raw) }) {
+		return held
+	}
+	all := append([]Issue[T]{issue}, held...)
+	slices.SortStableFunc(all, newestFirst)
+	if reissued {
+		return all[:min(len(all), maxReissues)]
+	}
+	var kept []Issue[T]
+	revoked := map[string]bool{}
+	for i, candidate := range all {
+		before := len(revoked)
+		for _, name := range candidate.Revokes {
+			revoked[name] = true
+		}
+		if i == 0 || len(revoked) > before {
+			kept = append(kept, candidate)
+		}
+	}
+	return kept
+}
+
+// save writes the entry to storage if it has changed. A failed write is tried
+// again by maintain; the issues serve from memory meanwhile.
+func (e *entry[T]) save() {
+	storage := e.cache.config.Storage
+	if storage == nil || !e.saving.TryLock() {
+		return
+	}
+	defer e.saving.Unlock()
+	e.mu.Lock()
+	record, unsaved := Record{Key: e.need.Key, FetchedAt: e.fetchedAt}, e.unsaved
+	for _, issue := range e.issues {
+		record.Issues = append(record.Issues, issue.raw)
+	}
+	e.unsaved = false
+	e.mu.Unlock()
+	if !unsaved {
+		return
+	}
+	ctx, cancel := e.cache.saveContext()
+	defer cancel()
+	if err := storage.SaveCollateral(ctx, record); err != nil {
+		e.cache.config.Log.Warn("storing collateral failed", "item", e.need.What, "error", err)
+		e.mu.Lock()
+		e.unsaved = true
+		e.mu.Unlock()
+	}
+}
+
+func (e *entry[T]) maintain() bool {
+	now := e.cache.config.Now()
+	e.mu.Lock()
+	idle, empty, busy, unsaved := now.Sub(e.used), len(e.issues) == 0, e.flight != nil, e.unsaved
+	due := !empty && idle < idleAfter && !now.Before(e.due())
+	e.mu.Unlock()
+	if unsaved && e.cache.config.Storage != nil {
+		e.cache.start(nil, e.save)
+	}
+	if due {
+		e.fetch()
+	}
+	return !empty || busy || idle < forgetAfter
+}
+
+// due returns when to refresh: halfway from the last fetch to the newest
+// issue's end, and for an item that can change, within MaxAge.
+func (e *entry[T]) due() time.Time {
+	age := e.cache.config.MaxAge
+	if end := e.issues[0].end(); !end.IsZero() {
+		if half := end.Sub(e.fetchedAt) / 2; half < age || e.need.Static {
+			age = half
+		}
+	}
+	return e.fetchedAt.Add(age)
+}
+
+func (e *entry[T]) refetch() {
+	e.mu.Lock()
+	recent := e.cache.config.Now().Sub(e.fetchedAt) < e.cache.config.Retry
+	e.mu.Unlock()
+	if !recent {
+		e.fetch()
+	}
+}

@@ -1,0 +1,199 @@
+package certs
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+)
+
+// Why a need went unmet. Errors in [Found] wrap one of these.
+var (
+	ErrUnavailable = errors.New("unavailable")
+	ErrExpired     = errors.New("expired")
+	ErrInvalid     = errors.New("invalid")
+)
+
+// ErrUnrelated is what a need's check returns for a document that is about
+// something else, as opposed to a forgery of the one wanted.
+var ErrUnrelated = errors.New("the document is about something else")
+
+// A Need describes one item of collateral.
+type Need[T any] struct {
+	// Key names the item in the cache and in storage. Needs with equal keys
+	// must have equivalent checks.
+	Key string
+	// What names the item in messages.
+	What string
+	// Check authenticates one issue. It must not depend on the time.
+	Check func(raw []byte) (Issue[T], error)
+	// Offered are documents that came with the evidence. They are checked like
+	// any other and never stored.
+	Offered [][]byte
+
+	// Service and Request say where to fetch the item. A nil Service means that
+	// it cannot be fetched.
+	Service *Service
+	Request Request
+	// Extract turns a reply into what Check reads. If nil, that is the body.
+	Extract func(Reply) ([]byte, error)
+
+	// Reissued marks an item whose issues stay usable side by side. Otherwise
+	// only the newest counts.
+	Reissued bool
+	// Static marks an item that does not change before it expires.
+	Static bool
+}
+
+// An Issue is one authenticated edition of an item.
+type Issue[T any] struct {
+	Value T
+	// Edition orders issues; NotBefore breaks ties.
+	Edition int
+	// NotBefore is when the issue comes into force.
+	NotBefore time.Time
+	// NextUpdate, if set, is when it goes stale. Grace extends it.
+	NextUpdate time.Time
+	// NotAfter, if set, is when its signer expires. Nothing extends it.
+	NotAfter time.Time
+	// Revokes lists what it revokes for good. The issue is kept for as long as
+	// no newer one repeats the whole list.
+	Revokes []string
+
+	raw []byte
+}
+
+// end returns when the issue stops being current.
+func (i Issue[T]) end() time.Time {
+	if i.NextUpdate.IsZero() || !i.NotAfter.IsZero() && i.NotAfter.Before(i.NextUpdate) {
+		return i.NotAfter
+	}
+	return i.NextUpdate
+}
+
+func newestFirst[T any](a, b Issue[T]) int {
+	return cmp.Or(cmp.Compare(b.Edition, a.Edition), b.NotBefore.Compare(a.NotBefore))
+}
+
+// Patience says what [Resolve] does about an item that it does not hold.
+type Patience int
+
+const (
+	// Wait fetches the item and waits until the context ends.
+	Wait Patience = iota
+	// Background starts a fetch and answers at once.
+	Background
+	// Peek fetches nothing.
+	Peek
+)
+
+// A Query holds the terms on which collateral is wanted.
+type Query struct {
+	Now time.Time
+	// Skew is how far in the future an issue may start.
+	Skew time.Duration
+	// Grace is how long past its NextUpdate an issue stays usable.
+	Grace    time.Duration
+	Patience Patience
+}
+
+// Found is the answer to a need.
+type Found[T any] struct {
+	// Usable holds the issues to judge by, newest first. It is empty exactly
+	// when Err is set.
+	Usable []T
+	// Seen holds every authentic issue that has come into force, newest first,
+	// stale ones included: a revocation in any of them still counts.
+	Seen []T
+	// InGrace is set when Usable rests on [Query.Grace].
+	InGrace bool
+	Err     error
+}
+
+// Resolve meets a need from what was offered, then from the cache, then from
+// the need's service. The cache may be nil.
+func Resolve[T any](ctx context.Context, c *Cache, need Need[T], q Query) Found[T] {
+	var offered []Issue[T]
+	var cause error
+	for _, raw := range need.Offered {
+		issue, err := need.Check(raw)
+		switch {
+		case err == nil:
+			offered = append(offered, issue)
+		case errors.Is(err, ErrNotFound):
+			cause = cmp.Or(cause, err)
+		case !errors.Is(err, ErrUnrelated):
+			cause = invalidError{err}
+		}
+	}
+	found := choose(need, offered, q, cause)
+	if found.Err == nil || c == nil {
+		return found
+	}
+
+	e := lookUp(c, need)
+	held, fetchErr := e.snapshot()
+	found = choose(need, slices.Concat(offered, held), q, cmp.Or(cause, fetchErr))
+	if found.Err == nil && !found.InGrace || q.Patience == Peek {
+		return found
+	}
+	done := e.fetch()
+	if found.Err == nil {
+		return found
+	}
+	if q.Patience == Wait {
+		select {
+		case <-done:
+		case <-ctx.Done():
+		}
+	}
+	held, fetchErr = e.snapshot()
+	return choose(need, slices.Concat(offered, held), q, cmp.Or(cause, fetchErr))
+}
+
+// An invalidError marks a document that failed its check.
+type invalidError struct{ error }
+
+// choose applies the query's terms to authentic issues. The cause, if any,
+// says why there are no better ones.
+func choose[T any](need Need[T], issues []Issue[T], q Query, cause error) Found[T] {
+	slices.SortStableFunc(issues, newestFirst)
+	var found Found[T]
+	var early, ended time.Time
+	for _, issue := range issues {
+		if issue.NotBefore.After(q.Now.Add(q.Skew)) {
+			early = issue.NotBefore
+			continue
+		}
+		found.Seen = append(found.Seen, issue.Value)
+		if len(found.Seen) > 1 && !need.Reissued {
+			continue
+		}
+		stale := !issue.NextUpdate.IsZero() && q.Now.After(issue.NextUpdate)
+		if !issue.NotAfter.IsZero() && q.Now.After(issue.NotAfter) || stale && q.Now.After(issue.NextUpdate.Add(q.Grace)) {
+			ended = issue.end()
+			continue
+		}
+		found.Usable = append(found.Usable, issue.Value)
+		found.InGrace = found.InGrace || stale
+	}
+	_, forged := errors.AsType[invalidError](cause)
+	switch {
+	case len(found.Usable) > 0:
+	case !ended.IsZero() && cause != nil:
+		found.Err = fmt.Errorf("%s %w at %s, and no newer issue is at hand: %s", need.What, ErrExpired, stamp(ended), cause.Error())
+	case !ended.IsZero():
+		found.Err = fmt.Errorf("%s %w at %s", need.What, ErrExpired, stamp(ended))
+	case !early.IsZero():
+		found.Err = fmt.Errorf("%s is %w: it is not in force before %s", need.What, ErrInvalid, stamp(early))
+	case forged:
+		found.Err = fmt.Errorf("%s is %w: %s", need.What, ErrInvalid, cause.Error())
+	case cause != nil:
+		found.Err = fmt.Errorf("%s is %w: %s", need.What, ErrUnavailable, cause.Error())
+	default:
+		found.Err = fmt.Errorf("%s is %w: it was not supplied and cannot be fetched", need.What, ErrUnavailable)
+	}
+	return found
+}

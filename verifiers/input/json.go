@@ -1,0 +1,82 @@
+package input
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+)
+
+// Limits on JSON and YAML documents.
+const (
+	// MaxDepth is the deepest nesting of lists and objects.
+	MaxDepth = 32
+	// MaxContainers is the most lists and objects in one JSON document.
+	MaxContainers = 10_000
+)
+
+// JSON decodes one JSON value into v, within the limits above. Fields that v
+// lacks are ignored.
+func JSON[T any](data []byte, v *T) error { return decodeJSON(data, v, false) }
+
+// StrictJSON is [JSON] for attestgate's own formats: an unknown field is an
+// error.
+func StrictJSON[T any](data []byte, v *T) error { return decodeJSON(data, v, true) }
+
+func decodeJSON[T any](data []byte, v *T, strict bool) error {
+	data, err := scanJSON(data)
+	if err != nil {
+		return err
+	}
+	d := json.NewDecoder(bytes.NewReader(data))
+	if strict {
+		d.DisallowUnknownFields()
+	}
+	if err := d.Decode(v); err != nil {
+		if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+			return fmt.Errorf("a JSON %s does not fit field %q", wrong.Value, wrong.Field)
+		}
+		if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
+			return errors.New("the JSON is empty or cut short")
+		}
+		return err
+	}
+	if !IsPadding(data[d.InputOffset():]) {
+		return errors.New("more data follows the JSON value")
+	}
+	return nil
+}
+
+// scanJSON enforces the limits before anything is allocated, and joins strings
+// that an editor or a mail program wrapped.
+func scanJSON(data []byte) ([]byte, error) {
+	var joined []byte
+	depth, containers, copied, inString := 0, 0, 0, false
+	for i := 0; i < len(data); i++ {
+		switch c := data[i]; {
+		case c == '"':
+			inString = !inString
+		case inString && c == '\\':
+			i++
+		case inString && (c == '\n' || c == '\r'):
+			joined, copied = append(joined, data[copied:i]...), i+1
+		case inString:
+		case c == '{' || c == '[':
+			depth++
+			containers++
+			if depth > MaxDepth {
+				return nil, fmt.Errorf("JSON nesting is %w of %d levels", ErrTooLarge, MaxDepth)
+			}
+			if containers > MaxContainers {
+				return nil, fmt.Errorf("the JSON is %w of %d lists and objects", ErrTooLarge, MaxContainers)
+			}
+		case c == '}' || c == ']':
+			depth--
+		}
+	}
+	if copied == 0 {
+		return data, nil
+	}
+	return append(joined, data[copied:]...), nil
+}

@@ -1,0 +1,79 @@
+package input
+
+import (
+	"bytes"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"net/url"
+	"regexp"
+	"strings"
+
+	"golang.org/x/crypto/cryptobyte"
+	"golang.org/x/crypto/cryptobyte/asn1"
+)
+
+var (
+	pemBegin = regexp.MustCompile(`(?i)-----BEGIN `)
+	pemBlock = regexp.MustCompile(`(?i)-----BEGIN [A-Z0-9 ]+-----([^-]*)-----END [A-Z0-9 ]+-----`)
+)
+
+// DER returns the DER values in data: one for each PEM block, whatever
+// surrounds or indents it, or the values that binary data starts with, less
+// any padding. PEM may be URL-escaped, as in Intel's headers. It returns
+// nothing for other data, and an error for a damaged PEM block.
+func DER(data []byte) ([][]byte, error) {
+	var values [][]byte
+	for rest := cryptobyte.String(data); !rest.Empty(); {
+		var value cryptobyte.String
+		if !rest.ReadASN1Element(&value, asn1.SEQUENCE) {
+			break
+		}
+		values = append(values, value)
+	}
+	if _, isText := Text(data); len(values) > 0 && !isText {
+		return values, nil
+	}
+	return pemValues(string(bytes.ReplaceAll(data, []byte{0}, nil)))
+}
+
+func pemValues(text string) ([][]byte, error) {
+	if strings.Contains(text, "-----BEGIN%20") {
+		if unescaped, err := url.PathUnescape(text); err == nil {
+			text = unescaped
+		}
+	}
+	var values [][]byte
+	for i, match := range pemBlock.FindAllStringSubmatch(text, -1) {
+		value, err := Base64(match[1])
+		if err != nil {
+			return nil, fmt.Errorf("PEM block %d is not base64: %w", i+1, err)
+		}
+		values = append(values, value)
+	}
+	if len(values) != len(pemBegin.FindAllStringIndex(text, -1)) {
+		return nil, errors.New("a PEM block is cut short or damaged")
+	}
+	return values, nil
+}
+
+// Certificates parses the certificates in PEM or DER data, at most limit.
+func Certificates(data []byte, limit int) ([]*x509.Certificate, error) {
+	values, err := DER(data)
+	if err != nil {
+		return nil, err
+	}
+	if len(values) == 0 {
+		return nil, errors.New("no certificate found")
+	}
+	if len(values) > limit {
+		return nil, fmt.Errorf("%d certificates are %w of %d", len(values), ErrTooLarge, limit)
+	}
+	parsed := make([]*x509.Certificate, len(values))
+	for i, der := range values {
+		if parsed[i], err = x509.ParseCertificate(der); err != nil {
+			return nil, fmt.Errorf("certificate %d: %w", i+1, err)
+		}
+	}
+	return parsed, nil
+}

@@ -1,0 +1,117 @@
+package nvidia
+
+import (
+	"bytes"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/attestgate/attestgate/verifiers"
+	"github.com/attestgate/attestgate/verifiers/input"
+)
+
+// An item is one device in NVIDIA's JSON. Its other fields are unsigned.
+type item struct {
+	Evidence    string `json:"evidence"`
+	Certificate string `json:"certificate"`
+}
+
+// Recognise implements [verifiers.Verifier]. It knows NVIDIA's evidence
+// arrays, bare reports beside their chains, RIMs and OCSP replies.
+func (v *Verifier) Recognise(b *verifiers.Bundle) {
+	var reports []*report
+	b.Take(func(data []byte) (bool, error) {
+		isJSON := bytes.HasPrefix(data, []byte("{")) || bytes.HasPrefix(data, []byte("["))
+		switch {
+		case bytes.HasPrefix(data, requestHeader):
+			r, err := parseReport(data)
+			if err == nil {
+				reports = append(reports, r)
+			}
+			return true, err
+		case looksLikeRIM(data):
+			b.Collateral.RIMs = append(b.Collateral.RIMs, data)
+		case looksLikeOCSP(data):
+			values, _ := input.DER(data) // drops padding; a damaged reply is kept whole and fails its check
+			b.Collateral.OCSP = append(b.Collateral.OCSP, append(values, data)[0])
+		case isJSON && mentions(data, "evidence") && mentions(data, "certificate"):
+			return true, readItems(data, &b.Evidence)
+		case isJSON && mentions(data, "rim"):
+			xml, err := unwrapRIM(data)
+			if err != nil {
+				return false, nil //nolint:nilerr // It is not evidence, so it is skipped like any unknown file.
+			}
+			b.Collateral.RIMs = append(b.Collateral.RIMs, xml)
+		default:
+			return false, nil
+		}
+		return true, nil
+	})
+	// A bare report that is also in an array is one device saved twice. Two
+	// equal entries of arrays are not merged: they claim to be two devices.
+	for _, r := range reports {
+		if !slices.ContainsFunc(b.Evidence.NVIDIA, func(p verifiers.NVIDIAEvidence) bool { return bytes.HasPrefix(p.Report, r.raw) }) {
+			piece := verifiers.NVIDIAEvidence{Report: r.raw}
+			if b.Evidence.Count() <= verifiers.MaxDevices { // past the limit, nothing is verified
+				piece.Chain = chainFor(r, b.Collateral.Certificates)
+			}
+			b.Evidence.NVIDIA = append(b.Evidence.NVIDIA, piece)
+		}
+	}
+}
+
+func mentions(data []byte, key string) bool {
+	return bytes.Contains(bytes.ToLower(data), []byte(`"`+key+`"`))
+}
+
+func readItems(data []byte, e *verifiers.Evidence) error {
+	var wrapper struct {
+		item
+		Evidences []item `json:"evidences"`
+		List      []item `json:"evidence_list"`
+	}
+	var err error
+	if data[0] == '[' {
+		err = input.JSON(data, &wrapper.List)
+	} else {
+		err = input.JSON(data, &wrapper)
+	}
+	if err != nil {
+		return fmt.Errorf("NVIDIA evidence: %w", err)
+	}
+	items := slices.Concat(wrapper.Evidences, wrapper.List)
+	if wrapper.Evidence != "" {
+		items = append(items, wrapper.item)
+	}
+	if len(items) == 0 {
+		return errors.New("NVIDIA evidence: want an array, bare or under \"evidences\" or \"evidence_list\"")
+	}
+	for _, it := range items {
+		e.NVIDIA = append(e.NVIDIA, verifiers.NVIDIAEvidence{Report: input.Unwrap([]byte(it.Evidence)), Chain: input.Unwrap([]byte(it.Certificate))})
+	}
+	return nil
+}
+
+// chainFor assembles the chain of the leaf that signed r, in DER. If no leaf
+// did it takes the first, so that verification says what is wrong.
+func chainFor(r *report, pool []*x509.Certificate) []byte {
+	leaves := slices.DeleteFunc(slices.Clone(pool), func(c *x509.Certificate) bool {
+		return c.IsCA || !strings.Contains(c.Issuer.CommonName, "BROM")
+	})
+	if len(leaves) == 0 {
+		return nil
+	}
+	c := leaves[max(0, slices.IndexFunc(leaves, r.signedBy))]
+	chain := slices.Clone(c.Raw)
+	for range 4 {
+		i := slices.IndexFunc(pool, func(issuer *x509.Certificate) bool { return bytes.Equal(issuer.RawSubject, c.RawIssuer) })
+		if i < 0 {
+			break
+		}
+		c = pool[i]
+		chain = append(chain, c.Raw...)
+	}
+	return chain
+}

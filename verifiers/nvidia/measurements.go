@@ -1,0 +1,143 @@
+package nvidia
+
+import (
+	"bytes"
+	"context"
+	"encoding/hex"
+	"fmt"
+	"maps"
+	"net/url"
+	"slices"
+	"strings"
+
+	"github.com/attestgate/attestgate/certs"
+	"github.com/attestgate/attestgate/verifiers"
+	"github.com/attestgate/attestgate/verifiers/internal/check"
+)
+
+// nvdec0Index is the measurement of an engine that some GPUs have switched off.
+const nvdec0Index = 35
+
+// compare checks the report's measurements against each of its RIMs.
+func (v *Verifier) compare(ctx context.Context, s *check.Scope, r *report, claims *verifiers.NVIDIAClaims) {
+	products := []string{claims.Product}
+	if !claims.Switch && claims.Product != "GH100" {
+		products = append(products, r.chip())
+	}
+	labels, versions := []string{"driver", "VBIOS"}, []string{claims.Driver, claims.VBIOS}
+	if claims.Switch {
+		labels, versions = []string{"BIOS"}, versions[1:]
+	}
+	judged := map[int]bool{}
+	for i, id := range claims.RIMs {
+		manifest := v.match(ctx, s, r, labels[i], v.rimNeed(s, id, products, versions[i]))
+		if manifest == nil {
+			continue
+		}
+		indexes := r.compared(manifest)
+		for _, index := range indexes {
+			if judged[index] {
+				s.Fail(verifiers.MeasurementMismatch, "the driver and VBIOS RIMs both give index %d", index)
+			}
+			judged[index] = true
+		}
+		claims.Matched += len(indexes) - len(r.differences(manifest))
+	}
+}
+
+// match returns the issue of a RIM that the report was judged by, or nil if
+// there is none. NVIDIA reissues RIMs with other values, and any issue whose
+// signer is still good may match.
+func (v *Verifier) match(ctx context.Context, s *check.Scope, r *report, label string, need certs.Need[*rim]) *rim {
+	found := certs.Resolve(ctx, v.config.Cache, need, s.Query)
+	if !check.Collateral(s, need.What, found) {
+		return nil
+	}
+	var best *rim
+	var bestReport verifiers.Report
+	for _, manifest := range found.Usable {
+		if len(r.differences(manifest)) > 0 {
+			continue
+		}
+		signer := &check.Scope{Request: s.Request, Name: s.Name}
+		v.checkRevocation(ctx, signer, manifest.chain)
+		if best == nil || severity(signer.Report) < severity(bestReport) {
+			best, bestReport = manifest, signer.Report
+		}
+		if severity(bestReport) == 0 {
+			break
+		}
+	}
+	if best == nil || len(bestReport.Reasons) > 0 {
+		v.config.Cache.Refetch(need.Key)
+	}
+	if best != nil {
+		s.Report.Add(bestReport)
+		return best
+	}
+
+	newest := found.Usable[0]
+	for _, index := range r.differences(newest) {
+		var allowed []string
+		for _, value := range newest.active[index] {
+			allowed = append(allowed, hex.EncodeToString(value))
+		}
+		actual := hex.EncodeToString(r.measurements[index])
+		if actual == "" {
+			actual = "nothing"
+		}
+		s.Mismatch(verifiers.MeasurementMismatch, fmt.Sprintf("index %d of the %s RIM", index, label), strings.Join(allowed, " or "), actual)
+	}
+	return newest
+}
+
+// severity ranks a report as clean, inconclusive or failed.
+func severity(r verifiers.Report) int {
+	if slices.ContainsFunc(r.Reasons, func(f verifiers.Finding) bool { return !f.Code.Inconclusive() }) {
+		return 2
+	}
+	return min(len(r.Reasons), 1)
+}
+
+// compared returns the indexes that a RIM fixes for this report, in order.
+func (r *report) compared(manifest *rim) []int {
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(manifest.active)), func(index int) bool {
+		return index == nvdec0Index && bytes.Equal(r.fields[fieldNVDEC0], []byte{0x55})
+	})
+}
+
+// differences returns the indexes at which the report has no allowed value.
+func (r *report) differences(manifest *rim) []int {
+	return slices.DeleteFunc(r.compared(manifest), func(index int) bool {
+		return slices.ContainsFunc(manifest.active[index], func(value []byte) bool { return bytes.Equal(value, r.measurements[index]) })
+	})
+}
+
+// rimNeed is the need for a RIM. The XML does not hold its id, so it is tied
+// to the device by product and version.
+func (v *Verifier) rimNeed(s *check.Scope, id string, products []string, version string) certs.Need[*rim] {
+	return certs.Need[*rim]{
+		Key:      "nvidia/rim/" + products[0] + "/" + id,
+		What:     "the RIM " + id,
+		Offered:  s.Collateral.RIMs,
+		Service:  v.config.RIM,
+		Request:  certs.Request{Path: "/v1/rim/" + url.PathEscape(id)},
+		Extract:  func(reply certs.Reply) ([]byte, error) { return unwrapRIM(reply.Body) },
+		Reissued: true,
+		Check: func(raw []byte) (issue certs.Issue[*rim], err error) {
+			manifest, err := v.rims.Do(func() (*rim, error) { return parseRIM(raw, v.rimTrust) }, raw)
+			if err != nil {
+				return issue, err
+			}
+			if !slices.Contains(products, manifest.product) || !strings.EqualFold(manifest.version, version) {
+				return issue, fmt.Errorf("%w: %s %s", certs.ErrUnrelated, manifest.product, manifest.version)
+			}
+			if manifest.err != nil {
+				return issue, manifest.err
+			}
+			issue.Value = manifest
+			issue.NotBefore, issue.NotAfter = manifest.chain.Window()
+			return issue, nil
+		},
+	}
+}

@@ -1,0 +1,159 @@
+package snp
+
+import (
+	"bytes"
+	"crypto/ecdsa"
+	"crypto/sha512"
+	"encoding/binary"
+	"encoding/hex"
+	"errors"
+	"fmt"
+
+	"github.com/google/go-sev-guest/abi"
+	"github.com/google/go-sev-guest/proto/sevsnp"
+
+	"github.com/attestgate/attestgate/verifiers"
+	"github.com/attestgate/attestgate/verifiers/internal/wire"
+)
+
+const reportSize = abi.ReportSize
+
+// The product lines, as KDS names them.
+const (
+	milan = "Milan"
+	genoa = "Genoa"
+	turin = "Turin"
+)
+
+// The keys that sign reports, as KDS paths name them.
+const (
+	vcek = "vcek"
+	vlek = "vlek"
+)
+
+// A report is parsed but not authenticated.
+type report struct {
+	*sevsnp.Report
+	digest    [sha512.Size384]byte
+	signature []byte // DER
+	signer    string
+	// products are the product lines that the report may come from: one, except
+	// in version 2, which does not say.
+	products []string
+}
+
+// looksLikeReport checks for a small version, the policy bit that is always
+// set, and the only signature algorithm defined.
+func looksLikeReport(data []byte) bool {
+	r := wire.Little(data)
+	version, _, policy := r.U32(), r.U32(), r.U32()
+	r.Bytes(0x34 - 12)
+	return r.U32() == abi.SignEcdsaP384Sha384 && version > 0 && version < 16 && policy&(1<<17) != 0
+}
+
+func parseReport(data []byte) (*report, error) {
+	if len(data) != reportSize {
+		return nil, fmt.Errorf("an SEV-SNP report has %d bytes, and this one has %d", reportSize, len(data))
+	}
+	if version := binary.LittleEndian.Uint32(data); version < 2 || version > 5 {
+		return nil, fmt.Errorf("SEV-SNP report version %d is not 2 to 5: %w", version, errors.ErrUnsupported)
+	}
+	fields, err := abi.ReportToProto(data)
+	if err != nil {
+		return nil, fmt.Errorf("SEV-SNP report: %w", err)
+	}
+	r := &report{Report: fields, digest: sha512.Sum384(abi.SignedComponent(data))}
+	if r.signature, err = abi.ReportToSignatureDER(data); err != nil {
+		return nil, fmt.Errorf("SEV-SNP report: %w", err)
+	}
+	switch abi.ReportSigner(r.GetSignerInfo() >> 2 & 7) {
+	case abi.VcekReportSigner:
+		r.signer = vcek
+	case abi.VlekReportSigner:
+		r.signer = vlek
+	default:
+		return nil, errors.New("the SEV-SNP report says that no key signed it")
+	}
+
+	switch family, model := data[0x188], data[0x189]; {
+	case r.GetVersion() == 2 && !r.masked() && isZero(r.GetChipId()[8:]):
+		r.products = []string{turin}
+	case r.GetVersion() == 2:
+		r.products = []string{milan, genoa}
+	case family == 0x19 && model <= 0x0f:
+		r.products = []string{milan}
+	case family == 0x19 && (model>>4 == 0x1 || model>>4 == 0xa):
+		r.products = []string{genoa}
+	case family == 0x1a && model <= 0x11:
+		r.products = []string{turin}
+	default:
+		return nil, fmt.Errorf("the SEV-SNP report is from CPU family %#x, model %#x: %w", family, model, errors.ErrUnsupported)
+	}
+	return r, nil
+}
+
+func isZero(b []byte) bool { return len(bytes.Trim(b, "\x00")) == 0 }
+
+// masked reports whether the host hides the chip's id.
+func (r *report) masked() bool { return isZero(r.GetChipId()) }
+
+// hardwareID returns the chip's id as the product's VCEK holds it.
+func (r *report) hardwareID(product string) []byte {
+	if product == turin {
+		return r.GetChipId()[:8]
+	}
+	return r.GetChipId()
+}
+
+func (r *report) id(product string) string {
+	if r.masked() {
+		return ""
+	}
+	return hex.EncodeToString(r.hardwareID(product))
+}
+
+func (r *report) signedBy(key endorsement) bool {
+	public, ok := key.chain[0].PublicKey.(*ecdsa.PublicKey)
+	return ok && ecdsa.VerifyASN1(public, r.digest[:], r.signature)
+}
+
+func splitTCB(product string, tcb uint64) verifiers.SNPTCB {
+	at := func(i int) int { return int(tcb >> (8 * i) & 0xff) }
+	if product == turin {
+		return verifiers.SNPTCB{FMC: at(0), Bootloader: at(1), TEE: at(2), SNP: at(3), Microcode: at(7)}
+	}
+	return verifiers.SNPTCB{Bootloader: at(0), TEE: at(1), SNP: at(6), Microcode: at(7)}
+}
+
+func (r *report) claims(key endorsement) *verifiers.SNPClaims {
+	bit := func(word uint64, n int) bool { return word>>n&1 == 1 }
+	return &verifiers.SNPClaims{
+		ReportVersion:      int(r.GetVersion()),
+		Product:            key.product,
+		Signer:             r.signer,
+		Provider:           key.provider,
+		Measurement:        hex.EncodeToString(r.GetMeasurement()),
+		HostData:           hex.EncodeToString(r.GetHostData()),
+		IDKeyDigest:        hex.EncodeToString(r.GetIdKeyDigest()),
+		AuthorKeyDigest:    hex.EncodeToString(r.GetAuthorKeyDigest()),
+		FamilyID:           hex.EncodeToString(r.GetFamilyId()),
+		ImageID:            hex.EncodeToString(r.GetImageId()),
+		GuestSVN:           int(r.GetGuestSvn()),
+		VMPL:               int(r.GetVmpl()),
+		Policy:             fmt.Sprintf("%016x", r.GetPolicy()),
+		Debug:              bit(r.GetPolicy(), 19),
+		Migration:          bit(r.GetPolicy(), 18),
+		SMTAllowed:         bit(r.GetPolicy(), 16),
+		PlatformInfo:       fmt.Sprintf("%016x", r.GetPlatformInfo()),
+		SMTEnabled:         bit(r.GetPlatformInfo(), 0),
+		AliasChecked:       bit(r.GetPlatformInfo(), 5),
+		Firmware:           fmt.Sprintf("%d.%d.%d", r.GetCurrentMajor(), r.GetCurrentMinor(), r.GetCurrentBuild()),
+		CommittedFirmware:  fmt.Sprintf("%d.%d.%d", r.GetCommittedMajor(), r.GetCommittedMinor(), r.GetCommittedBuild()),
+		CurrentTCB:         splitTCB(key.product, r.GetCurrentTcb()),
+		ReportedTCB:        splitTCB(key.product, r.GetReportedTcb()),
+		CommittedTCB:       splitTCB(key.product, r.GetCommittedTcb()),
+		LaunchTCB:          splitTCB(key.product, r.GetLaunchTcb()),
+		LaunchMitigations:  r.GetLaunchMitVector(),
+		CurrentMitigations: r.GetCurrentMitVector(),
+	}
+}

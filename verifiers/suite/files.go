@@ -1,0 +1,161 @@
+package suite
+
+import (
+	"bytes"
+	"context"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/attestgate/attestgate/certs"
+	"github.com/attestgate/attestgate/verifiers"
+	"github.com/attestgate/attestgate/verifiers/input"
+	"github.com/attestgate/attestgate/verifiers/tpm"
+)
+
+// Limits on one set of files.
+const (
+	MaxFiles = 512
+	// maxLoose bounds the certificates, CRLs and keys among them.
+	maxLoose = 1024
+)
+
+// Read sorts files into evidence and collateral by their content. Their order
+// does not matter.
+func (s *Suite) Read(files []verifiers.File) (b *verifiers.Bundle) {
+	b = &verifiers.Bundle{}
+	if len(files) > MaxFiles {
+		b.Reasons = append(b.Reasons, verifiers.Unreadable(fmt.Errorf("%d files are %w of %d", len(files), input.ErrTooLarge, MaxFiles)))
+		return b
+	}
+	defer func() {
+		if cause := recover(); cause != nil { // as in verification, a library's panic is one refusal
+			b.Reasons = append(b.Reasons, verifiers.Unreadable(fmt.Errorf("internal error while reading the files: %v", cause)))
+		}
+	}()
+	for _, f := range files {
+		b.Files = append(b.Files, verifiers.File{Name: f.Name, Data: input.Unwrap(f.Data)})
+	}
+	slices.SortStableFunc(b.Files, func(x, y verifiers.File) int { return strings.Compare(x.Name, y.Name) })
+
+	b.Take(func(data []byte) (bool, error) { return readOwn(data, &b.Evidence) })
+	b.Take(func(data []byte) (bool, error) { return readX509(data, b) })
+	for _, v := range s.verifiers {
+		v.Recognise(b)
+	}
+	for _, f := range b.Files {
+		message := f.Name + " is neither evidence nor collateral"
+		if _, err := input.DER(f.Data); err != nil {
+			message = fmt.Sprintf("%s: %v", f.Name, err)
+		}
+		b.Warnings = append(b.Warnings, verifiers.Finding{Code: verifiers.FileSkipped, Message: message})
+	}
+	return b
+}
+
+// VerifyBundle checks a bundle's evidence with the collateral that came in it.
+func (s *Suite) VerifyBundle(ctx context.Context, b *verifiers.Bundle, req verifiers.Request) verifiers.Report {
+	report := verifiers.Report{Reasons: b.Reasons, Warnings: b.Warnings}
+	if len(b.Reasons) > 0 {
+		report.Unverified = verifiers.Kinds()
+	}
+	if len(b.Reasons) == 0 || b.Evidence.Count() > 0 {
+		req.Collateral = b.Collateral
+		report.Add(s.Verify(ctx, &b.Evidence, req))
+	}
+	return report
+}
+
+// readOwn reads the file that `attestgate collect` writes.
+func readOwn(data []byte, e *verifiers.Evidence) (bool, error) {
+	family, _, _ := strings.Cut(verifiers.EvidenceFormat, "/")
+	if !bytes.HasPrefix(data, []byte("{")) || !bytes.Contains(data, []byte(`"`+family)) {
+		return false, nil
+	}
+	var file verifiers.EvidenceFile
+	err := input.StrictJSON(data, &file)
+	if file.Format != "" && file.Format != verifiers.EvidenceFormat {
+		return true, fmt.Errorf("its format is %q, and this release reads %q: %w", file.Format, verifiers.EvidenceFormat, errors.ErrUnsupported)
+	}
+	if err == nil {
+		e.Add(file.Evidence)
+	}
+	return true, err
+}
+
+// readX509 takes a file of certificates, CRLs or public keys.
+func readX509(data []byte, b *verifiers.Bundle) (bool, error) {
+	// Quotes and JSON hold PEM too, and belong to their own verifiers.
+	text, isText := input.Text(data)
+	if isText && strings.Contains(text, `"`) && strings.ContainsAny(text[:1], "{[") || !isText && !bytes.HasPrefix(data, []byte{0x30}) {
+		return false, nil
+	}
+	values, _ := input.DER(data) // a damaged file is skipped, with the cause
+	c := &b.Collateral
+	if len(values)+len(c.Certificates)+len(c.CRLs)+len(b.Keys) > maxLoose {
+		return true, fmt.Errorf("the files are %w of %d certificates, CRLs and keys", input.ErrTooLarge, maxLoose)
+	}
+	taken := false
+	for _, der := range values {
+		if certificate, err := x509.ParseCertificate(der); err == nil {
+			if !slices.ContainsFunc(c.Certificates, certificate.Equal) {
+				c.Certificates = append(c.Certificates, certificate)
+			}
+		} else if _, err := x509.ParseRevocationList(der); err == nil {
+			c.CRLs = append(c.CRLs, der)
+		} else if key, err := x509.ParsePKIXPublicKey(der); err == nil {
+			b.Keys = append(b.Keys, key)
+		} else if key, err := x509.ParsePKCS1PublicKey(der); err == nil && key.N.BitLen() >= 1024 {
+			b.Keys = append(b.Keys, key)
+		} else {
+			continue
+		}
+		taken = true
+	}
+	return taken, nil
+}
+
+// ParseTrust reads anchors from a file of certificates or TPM attestation keys.
+func ParseTrust(data []byte) (certs.Anchors, error) {
+	var anchors certs.Anchors
+	data = input.Unwrap(data)
+	values, err := input.DER(data)
+	if err != nil {
+		return anchors, err
+	}
+	if len(values) == 0 {
+		values = [][]byte{data}
+	}
+	for _, value := range values {
+		certificate, certErr := x509.ParseCertificate(value)
+		if certErr == nil {
+			anchors.Certificates = append(anchors.Certificates, certificate)
+			continue
+		}
+		key, err := tpm.ParseAK(value)
+		if err != nil {
+			return anchors, fmt.Errorf("it is not a certificate (%w), and as a TPM attestation key: %w", certErr, err)
+		}
+		anchors.Keys = append(anchors.Keys, key)
+	}
+	return anchors, nil
+}
+
+// LoadTrust reads anchors from files, as [ParseTrust] does.
+func LoadTrust(paths []string) (certs.Anchors, error) {
+	var anchors certs.Anchors
+	for _, path := range paths {
+		data, err := input.ReadFile(path)
+		if err != nil {
+			return anchors, err
+		}
+		more, err := ParseTrust(data)
+		if err != nil {
+			return anchors, fmt.Errorf("%s: %w", path, err)
+		}
+		anchors = anchors.With(more)
+	}
+	return anchors, nil
+}
