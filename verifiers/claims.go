@@ -93,7 +93,7 @@ type SNPClaims struct {
 // SNPTCB holds the security patch level of each AMD firmware component. FMC
 // exists from Turin on.
 type SNPTCB struct {
-	FMC        int `json:"fmc" yaml:"fmc,omitempty"`
+	FMC        int `json:"fmc" yaml:"fmc"`
 	Bootloader int `json:"bootloader" yaml:"bootloader"`
 	TEE        int `json:"tee" yaml:"tee"`
 	SNP        int `json:"snp" yaml:"snp"`

@@ -158,7 +158,8 @@ func Unwrap(data []byte) []byte {
 		if err != nil {
 			decoded, err = Base64(bare)
 		}
-		if err != nil {
+		// A PEM block without padding is also valid in the URL alphabet.
+		if err != nil || pemBegin.MatchString(text) {
 			if !utf8.Valid(data) && wideEncoding(data) == nil && !strings.Contains(text, "\n") {
 				break // a short binary value that happens to hold no control byte
 			}

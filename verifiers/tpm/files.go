@@ -77,7 +77,9 @@ func (l *loose) take(data []byte) (bool, error) {
 		}
 		return true, err
 	}
-	if isLog, _ := eventlog.Recognise(data); isLog {
+	if isLog, isCCEL := eventlog.Recognise(data); isCCEL {
+		return false, nil
+	} else if isLog {
 		l.logs = append(l.logs, data)
 		return true, nil
 	}

@@ -1,0 +1,148 @@
+package policy
+
+import (
+	"encoding/json"
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+
+	"github.com/attestgate/attestgate/verifiers"
+	"github.com/attestgate/attestgate/verifiers/input"
+)
+
+// maxListBytes bounds a pool's models and audiences together, as JSON, so that
+// every entitlement fits in 2 KB.
+const maxListBytes = 560
+
+var (
+	namePattern         = regexp.MustCompile(`^[A-Za-z0-9]([A-Za-z0-9._-]{0,61}[A-Za-z0-9])?$`)
+	jurisdictionPattern = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9 ._/-]{0,31}$`)
+)
+
+// CheckName returns an error unless name can name a pool, an image or a node.
+// Such names are safe in URLs, certificates and logs.
+func CheckName(name string) error {
+	if !namePattern.MatchString(name) {
+		return fmt.Errorf("%.80q is not a name: use 1 to 63 letters, digits, dots, hyphens and underscores, with a letter or digit at each end", name)
+	}
+	return nil
+}
+
+// A checker finds what is wrong with a policy that has been decoded.
+type checker struct {
+	positions          input.Positions
+	mistakes, warnings input.Mistakes
+}
+
+func (c *checker) fail(path, format string, args ...any) {
+	c.mistakes = append(c.mistakes, c.positions.Mistake(path, format, args...))
+}
+
+func (c *checker) warn(path, format string, args ...any) {
+	c.warnings = append(c.warnings, c.positions.Mistake(path, format, args...))
+}
+
+// unused refuses a section for a kind that the pool does not require, since it
+// would look like a check and be none.
+func (c *checker) unused(p *pool, path string, kind verifiers.Kind) {
+	if _, given := c.positions[path]; given && !p.Requires(kind) {
+		c.fail(path, "the pool's evidence does not list %s, so this would never be checked", kind)
+	}
+}
+
+func (c *checker) pool(name string, p *pool) {
+	path := "pools." + name
+	if err := CheckName(name); err != nil {
+		c.fail(path, "%v", err)
+	}
+	if !jurisdictionPattern.MatchString(p.Jurisdiction) {
+		c.fail(path+".jurisdiction", "want a label such as EU or US-CA, of at most 32 letters, digits and separators; got %q", p.Jurisdiction)
+	}
+	if lists, _ := json.Marshal(slices.Concat(p.Models, p.Audiences)); len(lists) > maxListBytes { //nolint:errchkjson // Strings always encode.
+		c.fail(path+".models", "models and audiences take %d bytes, and an entitlement has room for %d", len(lists), maxListBytes)
+	}
+	if slices.Contains(p.Models, "") || slices.Contains(p.Audiences, "") {
+		c.fail(path, "a model or an audience is empty")
+	}
+	if p.Unreviewed {
+		c.warn(path+".unreviewed", "this pool was learned from one machine; review it, then remove this line")
+	}
+	c.evidence(path, p)
+	c.gpus(path+".gpus", p)
+	if len(p.Images) == 0 {
+		c.fail(path+".images", "a pool needs at least one image")
+	}
+	for _, name := range slices.Sorted(maps.Keys(p.Images)) {
+		if err := CheckName(name); err != nil {
+			c.fail(path+".images."+name, "%v", err)
+		}
+		c.image(path+".images."+name, p, p.Images[name])
+	}
+	c.rules(path+".rules", p)
+}
+
+func (c *checker) evidence(path string, p *pool) {
+	if p.Requires(verifiers.Azure) && !p.Requires(verifiers.TPM) {
+		p.Evidence = append(p.Evidence, verifiers.TPM)
+	}
+	snp, tdx := p.Requires(verifiers.SNP), p.Requires(verifiers.TDX)
+	switch {
+	case len(p.Evidence) == 0:
+		c.fail(path+".evidence", "list the kinds that a node must show, such as [snp, nvidia]")
+	case snp && tdx:
+		c.fail(path+".evidence", "no machine has both snp and tdx; make a pool for each")
+	case p.Requires(verifiers.Azure) && !snp && !tdx:
+		c.fail(path+".evidence", "azure needs snp or tdx beside it")
+	case !snp && !tdx && !p.Requires(verifiers.TPM):
+		c.warn(path+".evidence", "GPUs alone say nothing of the software that drives them; add snp, tdx or tpm")
+	}
+	c.unused(p, path+".gpus", verifiers.NVIDIA)
+	for _, kind := range []verifiers.Kind{verifiers.SNP, verifiers.TDX, verifiers.TPM} {
+		c.unused(p, path+"."+string(kind), kind)
+	}
+	if p.SNP.VMPL > 3 || p.SNP.VMPL != 0 && p.Requires(verifiers.Azure) {
+		c.fail(path+".snp.vmpl", "want 0 to 3, and 0 on Azure; got %d", p.SNP.VMPL)
+	}
+}
+
+func (c *checker) gpus(path string, p *pool) {
+	switch g := p.GPUs; {
+	case !p.Requires(verifiers.NVIDIA):
+	case g.Count+g.Switches == 0 || g.Count > 0 && g.Mode == "":
+		c.fail(path, "a pool with nvidia evidence needs a count and a mode, such as {count: 1, mode: single}")
+	case g.Mode == gpuMode(verifiers.PPCIe) && (g.Count != ppcieGPUs || g.Switches != ppcieSwitches):
+		c.fail(path, "ppcie leaves NVLink unencrypted, so it needs count: %d and switches: %d", ppcieGPUs, ppcieSwitches)
+	}
+}
+
+func (c *checker) image(path string, p *pool, img image) {
+	for _, kind := range []verifiers.Kind{verifiers.SNP, verifiers.TDX, verifiers.TPM, verifiers.NVIDIA} {
+		c.unused(p, path+"."+string(kind), kind)
+	}
+	for index := range img.TPM.PCRs {
+		if index > 23 {
+			c.fail(fmt.Sprintf("%s.tpm.pcrs.%d", path, index), "PCRs run from 0 to 23")
+		}
+	}
+	// These PCRs hold what the firmware starts, its command line and its initrd.
+	pinsBoot := slices.ContainsFunc([]int{4, 8, 9, 11, 12}, func(index int) bool { return img.TPM.PCRs[index] != "" })
+	azure, snp, tdx := p.Requires(verifiers.Azure), p.Requires(verifiers.SNP), p.Requires(verifiers.TDX)
+	const firmwareOnly = "this image pins firmware alone, so the host chooses the kernel and all that it runs; "
+	switch {
+	case snp && img.SNP.Measurement == "" && (!azure || img.SNP.IDKeyDigest == ""):
+		c.fail(path+".snp", "an SEV-SNP image needs a measurement, or on Azure an id_key_digest; a TPM outside the guest cannot stand in for it")
+	case tdx && img.TDX.MRTD == "":
+		c.fail(path+".tdx", "a TDX image needs an mrtd; a TPM outside the guest cannot stand in for it")
+	case azure || !snp && !tdx && p.Requires(verifiers.TPM):
+		if len(img.TPM.PCRs) == 0 {
+			c.fail(path+".tpm", "this image needs pcrs, since nothing else measures the guest")
+		} else if !pinsBoot {
+			c.warn(path, firmwareOnly+"add PCR 4 and those of 8, 9, 11 and 12 that its boot loader uses")
+		}
+	case snp && !img.SNP.CoversKernel:
+		c.warn(path, "unless it uses measured direct boot, "+firmwareOnly+"if the measurement covers kernel, command line and root filesystem, set snp.covers_kernel")
+	case tdx && (img.TDX.RTMR1 == "" || img.TDX.RTMR2 == ""):
+		c.warn(path, firmwareOnly+"add rtmr1 and rtmr2")
+	}
+}

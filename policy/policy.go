@@ -1,0 +1,114 @@
+// Package policy decides whether authenticated claims earn an entitlement.
+//
+// It does no I/O and reads no clock, so a decision can be repeated from stored
+// claims. It denies by default: no pool, no matching image or a rule that
+// cannot be evaluated is a refusal.
+//
+// # Trust
+//
+// Whoever writes the policy decides what software runs. A pool's jurisdiction
+// is the operator's word and is never attested.
+package policy
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"maps"
+	"slices"
+
+	"github.com/attestgate/attestgate/verifiers"
+	"github.com/attestgate/attestgate/verifiers/input"
+)
+
+// formatVersion is the version of the policy file that this release reads.
+const formatVersion = 1
+
+// A Policy is a checked policy file. It is immutable. A nil Policy has no pools.
+type Policy struct {
+	text     string
+	digest   string
+	pools    map[string]*pool
+	warnings input.Mistakes
+}
+
+// A Pool is what a gateway needs to know of a pool besides its decisions.
+type Pool struct {
+	// Jurisdiction is where the operator declares the nodes to be.
+	Jurisdiction string `yaml:"jurisdiction"`
+	// Evidence lists the kinds that a node must show, and no others.
+	Evidence []verifiers.Kind `yaml:"evidence"`
+	Models   []string         `yaml:"models"`
+	// Audiences are added to the entitlement, for outside verifiers.
+	Audiences []string `yaml:"audiences"`
+	// Unreviewed marks a pool that [Learn] proposed and no one has checked.
+	Unreviewed bool `yaml:"unreviewed"`
+}
+
+// Requires reports whether the pool's nodes must show evidence of a kind.
+func (p Pool) Requires(kind verifiers.Kind) bool { return slices.Contains(p.Evidence, kind) }
+
+// Parse reads and checks a policy file. Its error is [input.Mistakes].
+func Parse(data []byte) (*Policy, error) {
+	var file struct {
+		Version int             `yaml:"version"`
+		Pools   map[string]pool `yaml:"pools"`
+	}
+	positions, err := input.YAML(data, &file)
+	if err != nil {
+		return nil, err
+	}
+	c := &checker{positions: positions}
+	if file.Version != formatVersion {
+		c.fail("version", "want %d, got %d; a policy starts with \"version: %[1]d\"", formatVersion, file.Version)
+	}
+	p := &Policy{pools: map[string]*pool{}}
+	for _, name := range slices.Sorted(maps.Keys(file.Pools)) {
+		p.pools[name] = new(file.Pools[name])
+		c.pool(name, p.pools[name])
+	}
+	if len(c.mistakes) > 0 {
+		return nil, c.mistakes
+	}
+	if len(p.pools) == 0 {
+		c.warn("pools", "there are none, so every node is refused")
+	}
+	p.text, _ = input.Text(data)
+	sum := sha256.Sum256([]byte(p.text))
+	p.digest, p.warnings = hex.EncodeToString(sum[:]), c.warnings
+	return p, nil
+}
+
+// Text returns the policy's source as UTF-8 with LF line ends.
+func (p *Policy) Text() string {
+	if p == nil {
+		return ""
+	}
+	return p.text
+}
+
+// Digest returns the SHA-256 of [Policy.Text] in hex, or "" for a nil Policy.
+func (p *Policy) Digest() string {
+	if p == nil {
+		return ""
+	}
+	return p.digest
+}
+
+// Warnings lists what is legal in the policy but probably unsafe.
+func (p *Policy) Warnings() input.Mistakes { return p.warnings }
+
+// Pools returns the names of the pools, in order.
+func (p *Policy) Pools() []string {
+	if p == nil {
+		return nil
+	}
+	return slices.Sorted(maps.Keys(p.pools))
+}
+
+// Pool returns the named pool. Callers must not change its slices.
+func (p *Policy) Pool(name string) (Pool, bool) {
+	if p == nil || p.pools[name] == nil {
+		return Pool{}, false
+	}
+	return p.pools[name].Pool, true
+}
