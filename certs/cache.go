@@ -22,9 +22,9 @@ const (
 
 // A Record is what storage keeps of one item.
 type Record struct {
-	Key       string
-	FetchedAt time.Time
-	Issues    [][]byte
+	Key       string    `json:"key"`
+	FetchedAt time.Time `json:"fetched_at"`
+	Issues    [][]byte  `json:"issues"`
 }
 
 // Storage makes a [Cache] durable. It need not be trusted: issues are checked

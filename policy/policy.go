@@ -15,6 +15,7 @@ import (
 	"encoding/hex"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/attestgate/attestgate/verifiers"
 	"github.com/attestgate/attestgate/verifiers/input"
@@ -111,4 +112,18 @@ func (p *Policy) Pool(name string) (Pool, bool) {
 		return Pool{}, false
 	}
 	return p.pools[name].Pool, true
+}
+
+// NextEnd returns the first time after now at which an image ends, which is
+// the only way that a decision changes by itself. It reports false if none does.
+func (p *Policy) NextEnd(now time.Time) (time.Time, bool) {
+	var next time.Time
+	for _, name := range p.Pools() {
+		for _, img := range p.pools[name].Images {
+			if end := img.Until.at; end.After(now) && (next.IsZero() || end.Before(next)) {
+				next = end
+			}
+		}
+	}
+	return next, !next.IsZero()
 }

@@ -25,6 +25,8 @@ type Config struct {
 	// Cache holds fetched collateral. If it is nil, nothing is fetched.
 	Cache   *certs.Cache
 	Vendors Vendors
+	// Offline keeps the suite to what the cache already holds.
+	Offline bool
 }
 
 // A Suite verifies evidence of every kind. It is safe for concurrent use.
@@ -36,7 +38,7 @@ type Suite struct {
 // New returns a Suite. It reads the files that the vendors' settings name, and
 // opens no connection.
 func New(c Config) (*Suite, error) {
-	services, err := c.Vendors.connect(c.Cache != nil)
+	services, err := c.Vendors.connect(c.Cache != nil && !c.Offline)
 	if err != nil {
 		return nil, err
 	}

@@ -1,0 +1,85 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/attestgate/attestgate/gateway/api"
+	"github.com/attestgate/attestgate/verifiers"
+)
+
+// challenge gets a challenge and, if the pool requires a TPM that has an EK
+// certificate, activates the credential that comes with it.
+func (a *Agent) challenge(ctx context.Context) (*api.Challenge, error) {
+	req := api.ChallengeRequest{Node: a.name}
+	a.mu.Lock()
+	kinds := a.kinds
+	a.mu.Unlock()
+	// A TPM is touched only once the pool is known to require it, so the first
+	// attestation asks twice.
+	var tpm *guarded
+	for _, d := range a.required(kinds) {
+		identity, err := d.identity(ctx)
+		if err != nil && !errors.Is(err, verifiers.ErrAbsent) {
+			return nil, fmt.Errorf("%s: %w", d.Kind(), err)
+		} else if identity != nil {
+			tpm, req.TPM = d, identity
+		}
+	}
+	challenge, err := a.client.Challenge(ctx, a.keys.signing, req)
+	if err != nil {
+		return nil, err
+	}
+	a.mu.Lock()
+	a.kinds = challenge.Evidence
+	a.mu.Unlock()
+	if slices.Contains(challenge.Evidence, verifiers.TPM) && !slices.Equal(kinds, challenge.Evidence) {
+		return a.challenge(ctx)
+	}
+	if tpm != nil && challenge.Credential != nil {
+		// The AK may be pinned or certified, so the gateway has the last word.
+		if err := tpm.activate(ctx, *challenge.Credential); err != nil {
+			a.log.Warn("the TPM could not prove its endorsement key", "error", err)
+		}
+	}
+	return challenge, nil
+}
+
+// gather answers a new challenge.
+func (a *Agent) gather(ctx context.Context) (req api.AdmissionRequest, err error) {
+	challenge, err := a.challenge(ctx)
+	if err != nil {
+		return req, err
+	}
+	var collectors []verifiers.Collector
+	for _, d := range a.required(challenge.Evidence) {
+		collectors = append(collectors, d)
+	}
+	_, standing := a.Grant()
+	req = api.AdmissionRequest{Challenge: challenge.Challenge, EncryptionKey: a.keys.encryptionJWK}
+	binding := verifiers.Binding{Challenge: challenge.Challenge, SigningKey: a.keys.signingID, EncryptionKey: a.keys.encryptionID}
+	var absent []error
+	if req.Evidence, absent, err = verifiers.Gather(ctx, collectors, binding.Nonces); err != nil {
+		return req, err
+	}
+	// A device that has vanished is a fault to ride out. One that was never there
+	// is for the gateway to refuse, where the operator will see it.
+	if len(absent) > 0 && (standing || req.Evidence.Count() == 0) {
+		return req, fmt.Errorf("pool %q requires evidence that this machine cannot give: %w", challenge.Pool, errors.Join(absent...))
+	}
+	for _, cause := range absent {
+		a.log.Warn("the pool requires evidence that this machine cannot give", "cause", cause)
+	}
+	return req, nil
+}
+
+// required returns the devices that give the kinds of evidence. On Azure one
+// collector speaks for the CPU and the TPM.
+func (a *Agent) required(kinds []verifiers.Kind) []*guarded {
+	onAzure := slices.Contains(kinds, verifiers.Azure)
+	return slices.DeleteFunc(slices.Clone(a.devices), func(d *guarded) bool {
+		return !slices.Contains(kinds, d.Kind()) || onAzure && d.Kind() != verifiers.Azure && d.Kind() != verifiers.NVIDIA
+	})
+}

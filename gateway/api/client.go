@@ -1,0 +1,107 @@
+package api
+
+import (
+	"context"
+	"crypto/ecdsa"
+	"errors"
+	"net/http"
+	"net/url"
+)
+
+// Challenge asks for a challenge for the node that holds key.
+func (c *Client) Challenge(ctx context.Context, key *ecdsa.PrivateKey, req ChallengeRequest) (*Challenge, error) {
+	return post[Challenge](ctx, c, http.MethodPost, "/v1/challenges", key, req)
+}
+
+// Admit presents evidence that answers a challenge.
+func (c *Client) Admit(ctx context.Context, key *ecdsa.PrivateKey, req AdmissionRequest) (*Grant, error) {
+	return post[Grant](ctx, c, http.MethodPost, "/v1/admissions", key, req)
+}
+
+// Renew gets a new entitlement within the lease, on proof of the key alone.
+func (c *Client) Renew(ctx context.Context, key *ecdsa.PrivateKey) (*Grant, error) {
+	return do[Grant](ctx, c, call{method: http.MethodPost, path: "/v1/renewals", key: key})
+}
+
+// Appraise asks for a verdict on evidence. A verdict of fail or unknown is an
+// answer, not an error: read its Result.
+func (c *Client) Appraise(ctx context.Context, req AppraisalRequest) (*Appraisal, error) {
+	appraisal, err := post[Appraisal](ctx, c, http.MethodPost, "/v1/appraisals", nil, req)
+	if p, ok := errors.AsType[*Problem](err); ok && p.Appraisal != nil {
+		return p.Appraisal, nil
+	}
+	return appraisal, err
+}
+
+// Health returns the gateway's own state.
+func (c *Client) Health(ctx context.Context) (*Health, error) {
+	return do[Health](ctx, c, call{method: http.MethodGet, path: "/v1/health"})
+}
+
+// NodeHealth returns a node's standing, whether or not it may serve.
+func (c *Client) NodeHealth(ctx context.Context, name string) (*NodeHealth, error) {
+	return do[NodeHealth](ctx, c, call{method: http.MethodGet, path: "/v1/nodes/" + url.PathEscape(name) + "/health", answers: http.StatusServiceUnavailable})
+}
+
+// Policy returns the policy in force.
+func (c *Client) Policy(ctx context.Context) (*Policy, error) {
+	return do[Policy](ctx, c, call{method: http.MethodGet, path: "/v1/admin/policy"})
+}
+
+// ApplyPolicy replaces the policy and judges every node by it at once.
+func (c *Client) ApplyPolicy(ctx context.Context, req PolicyRequest) (*Policy, error) {
+	return post[Policy](ctx, c, http.MethodPut, "/v1/admin/policy", nil, req)
+}
+
+// CreateJoinToken makes a join token.
+func (c *Client) CreateJoinToken(ctx context.Context, req JoinTokenRequest) (*JoinToken, error) {
+	return post[JoinToken](ctx, c, http.MethodPost, "/v1/admin/join-tokens", nil, req)
+}
+
+// JoinTokens lists the join tokens, oldest first, without their secrets.
+func (c *Client) JoinTokens(ctx context.Context) ([]JoinToken, error) {
+	return list[JoinToken](ctx, c, "/v1/admin/join-tokens")
+}
+
+// RevokeJoinToken ends a join token. Nodes that hold a key stay admitted.
+func (c *Client) RevokeJoinToken(ctx context.Context, id string) (*JoinToken, error) {
+	return do[JoinToken](ctx, c, call{method: http.MethodPost, path: "/v1/admin/join-tokens/" + url.PathEscape(id) + "/revoke"})
+}
+
+// Nodes lists the nodes by name.
+func (c *Client) Nodes(ctx context.Context) ([]Node, error) {
+	return list[Node](ctx, c, "/v1/admin/nodes")
+}
+
+// Node returns one node with its claims and history.
+func (c *Client) Node(ctx context.Context, name string) (*Node, error) {
+	return do[Node](ctx, c, call{method: http.MethodGet, path: "/v1/admin/nodes/" + url.PathEscape(name)})
+}
+
+// Approve approves nodes. Named ones are approved all together or not at all.
+func (c *Client) Approve(ctx context.Context, req ApprovalRequest) (*ApprovalResult, error) {
+	return post[ApprovalResult](ctx, c, http.MethodPost, "/v1/admin/approvals", nil, req)
+}
+
+// RevokeNode denies a node and bans its GPUs, switches and TPM under any name.
+func (c *Client) RevokeNode(ctx context.Context, name string) (*Node, error) {
+	return do[Node](ctx, c, call{method: http.MethodPost, path: "/v1/admin/nodes/" + url.PathEscape(name) + "/revoke"})
+}
+
+// RemoveNode forgets a node and frees its name and devices, and returns it as
+// it was. Removing a revoked node lifts its ban, so that needs liftBan.
+func (c *Client) RemoveNode(ctx context.Context, name string, liftBan bool) (*Node, error) {
+	path := "/v1/admin/nodes/" + url.PathEscape(name)
+	if liftBan {
+		path += "?lift_ban=true"
+	}
+	return do[Node](ctx, c, call{method: http.MethodDelete, path: path})
+}
+
+func list[T any](ctx context.Context, c *Client, path string) ([]T, error) {
+	all, err := do[[]T](ctx, c, call{method: http.MethodGet, path: path})
+	if err != nil {
+		return nil, err
+	}
+	return *all, nil
+}

@@ -1,0 +1,148 @@
+package api
+
+import (
+	"bytes"
+	"context"
+	"crypto/ecdsa"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/attestgate/attestgate/certs"
+	"github.com/attestgate/attestgate/gateway/token"
+)
+
+const (
+	callTimeout = time.Minute
+	maxReply    = 64 << 20
+)
+
+// ParseURL checks a gateway's address, and returns it without a final slash.
+func ParseURL(address string) (*url.URL, error) {
+	u, err := url.Parse(strings.TrimRight(strings.TrimSpace(address), "/"))
+	if err != nil || u.Scheme != "https" || u.Hostname() == "" || u.Path != "" || u.RawQuery != "" || u.Fragment != "" || u.User != nil {
+		return nil, fmt.Errorf("want a gateway address such as https://gateway.example:8443, got %q", address)
+	}
+	u.Host = strings.ToLower(u.Host)
+	return u, nil
+}
+
+// A Client calls one gateway. A refusal is a [*Problem]. It is safe for
+// concurrent use.
+type Client struct {
+	base   string
+	secret string
+	http   *http.Client
+}
+
+// NewClient returns a client that presents a join token or a credential, and
+// trusts only the CA that it pins.
+func NewClient(address, secret string) (*Client, error) {
+	u, err := ParseURL(address)
+	if err != nil {
+		return nil, err
+	}
+	parsed, err := ParseSecret(secret)
+	if err != nil {
+		return nil, err
+	}
+	return &Client{base: u.String(), secret: parsed.Text(), http: &http.Client{
+		Timeout:       callTimeout,
+		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+		Transport: &http.Transport{
+			Proxy:           http.ProxyFromEnvironment,
+			IdleConnTimeout: 90 * time.Second,
+			TLSClientConfig: &tls.Config{
+				MinVersion:         tls.VersionTLS13,
+				InsecureSkipVerify: true, //nolint:gosec // VerifyConnection checks the chain and the name against the pin.
+				VerifyConnection:   func(s tls.ConnectionState) error { return verifyPinned(s.PeerCertificates, parsed.CA, u.Hostname()) },
+			},
+		},
+	}}, nil
+}
+
+func verifyPinned(chain []*x509.Certificate, pin, host string) error {
+	for _, c := range chain {
+		if certs.Fingerprint(c) != pin {
+			continue
+		}
+		roots := x509.NewCertPool()
+		roots.AddCert(c)
+		_, err := chain[0].Verify(x509.VerifyOptions{Roots: roots, DNSName: host})
+		if _, ok := errors.AsType[x509.HostnameError](err); ok {
+			return fmt.Errorf("%w; use the gateway's url, or add this name to its tls_names", err)
+		}
+		return err
+	}
+	return errors.New("this gateway's CA is not the one that the token or credential pins; it belongs to another gateway")
+}
+
+// HTTP returns a client that trusts the gateway, for [token.Discover].
+func (c *Client) HTTP() *http.Client { return c.http }
+
+// A call is one request. A node's calls are signed with its key.
+type call struct {
+	method, path string
+	body         []byte
+	key          *ecdsa.PrivateKey
+	// answers is a status besides 200 whose body is the reply, not a problem.
+	answers int
+}
+
+func post[Reply, Request any](ctx context.Context, c *Client, method, path string, key *ecdsa.PrivateKey, request Request) (*Reply, error) {
+	body, err := json.Marshal(request)
+	if err != nil {
+		return nil, err
+	}
+	return do[Reply](ctx, c, call{method: method, path: path, body: body, key: key})
+}
+
+func do[Reply any](ctx context.Context, c *Client, call call) (*Reply, error) {
+	req, err := http.NewRequestWithContext(ctx, call.method, c.base+call.path, bytes.NewReader(call.body))
+	if err != nil {
+		return nil, err
+	}
+	req.Header.Set("Authorization", "Bearer "+c.secret)
+	req.Header.Set("Content-Type", "application/json")
+	if call.key != nil {
+		proof, err := token.Prove(call.key, token.Target{Method: call.method, URL: req.URL.String(), Body: call.body}, time.Now())
+		if err != nil {
+			return nil, err
+		}
+		req.Header.Set(token.ProofHeader, proof)
+	}
+	resp, err := c.http.Do(req)
+	if cause, ok := errors.AsType[*url.Error](err); ok {
+		return nil, fmt.Errorf("cannot reach the gateway at %s: %w", c.base, cause.Err)
+	} else if err != nil {
+		return nil, err
+	}
+	defer resp.Body.Close()
+	body, err := io.ReadAll(io.LimitReader(resp.Body, maxReply))
+	if err != nil {
+		return nil, fmt.Errorf("reading the gateway's reply: %w", err)
+	}
+	if resp.StatusCode == http.StatusOK || resp.StatusCode == call.answers {
+		reply := new(Reply)
+		if err := json.Unmarshal(body, reply); err != nil {
+			return nil, fmt.Errorf("reading the gateway's reply: %w", err)
+		}
+		return reply, nil
+	}
+	problem := &Problem{}
+	if json.Unmarshal(body, problem) != nil || problem.Code == "" {
+		return nil, fmt.Errorf("the gateway at %s answered HTTP %d", c.base, resp.StatusCode)
+	}
+	if seconds, err := strconv.ParseUint(resp.Header.Get("Retry-After"), 10, 16); err == nil {
+		problem.RetryAfter = time.Duration(seconds) * time.Second
+	}
+	return nil, problem
+}

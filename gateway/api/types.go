@@ -1,0 +1,238 @@
+// Package api holds the gateway's wire types, its Go client and its OpenAPI
+// document.
+//
+// # Trust
+//
+// A client trusts the one CA that its join token or credential pins, and no
+// system root.
+package api
+
+import (
+	_ "embed"
+	"time"
+
+	"github.com/attestgate/attestgate/gateway/token"
+	"github.com/attestgate/attestgate/policy"
+	"github.com/attestgate/attestgate/verifiers"
+	"github.com/attestgate/attestgate/verifiers/input"
+)
+
+//go:embed openapi.yaml
+var openAPI string
+
+// OpenAPI returns the API's OpenAPI document, in YAML.
+func OpenAPI() string { return openAPI }
+
+// MaxBody is the size of the largest request body. An eight-GPU server sends
+// about 300 KiB.
+const MaxBody = 4 << 20
+
+// A State is a node's standing.
+type State string
+
+// The states. Only the first two may take requests.
+const (
+	Admitted State = "admitted"
+	Degraded State = "degraded"
+	Pending  State = "pending"
+	Expired  State = "expired"
+	Denied   State = "denied"
+)
+
+// Serving reports whether a node in this state may take new requests.
+func (s State) Serving() bool { return s == Admitted || s == Degraded }
+
+// A ChallengeRequest starts an attestation.
+type ChallengeRequest struct {
+	Node string `json:"node"`
+	// TPM asks for a credential that ties the attestation key to the EK.
+	TPM *verifiers.TPMIdentity `json:"tpm,omitempty"`
+}
+
+// A Challenge is good for one admission, by the key that asked for it.
+type Challenge struct {
+	Challenge string    `json:"challenge"`
+	ExpiresAt time.Time `json:"expires_at"`
+	Pool      string    `json:"pool"`
+	// Evidence lists the kinds that the pool requires.
+	Evidence   []verifiers.Kind         `json:"evidence"`
+	Credential *verifiers.TPMCredential `json:"tpm_credential,omitempty"`
+}
+
+// An AdmissionRequest answers a challenge. The signing key is the one in the
+// request's DPoP proof.
+type AdmissionRequest struct {
+	Challenge     string             `json:"challenge"`
+	EncryptionKey token.JWK          `json:"encryption_key"`
+	Evidence      verifiers.Evidence `json:"evidence"`
+}
+
+// A Grant is the answer to an admission or a renewal. Its times are on the
+// gateway's clock; a node should count from IssuedAt.
+type Grant struct {
+	Node  string `json:"node"`
+	Pool  string `json:"pool"`
+	State State  `json:"state"`
+	// Entitlement is a JWT, good until ExpiresAt.
+	Entitlement string `json:"entitlement"`
+	// Certificate is for the signing key, in PEM, good until LeaseEndsAt.
+	Certificate string    `json:"certificate"`
+	IssuedAt    time.Time `json:"issued_at"`
+	ExpiresAt   time.Time `json:"expires_at"`
+	LeaseEndsAt time.Time `json:"lease_ends_at"`
+	// AttestAt is when fresh evidence is due.
+	AttestAt time.Time           `json:"attest_at"`
+	Warnings []verifiers.Finding `json:"warnings,omitempty"`
+}
+
+// An AppraisalRequest asks for a verdict on evidence, given either way or both.
+type AppraisalRequest struct {
+	// Nonce is the relying party's, in hex.
+	Nonce string `json:"nonce"`
+	// Pool is the pool to judge by. Without one the baseline applies.
+	Pool     string             `json:"pool,omitempty"`
+	Evidence verifiers.Evidence `json:"evidence,omitzero"`
+	// Files are in any form that `attestgate verify` reads. Of the collateral
+	// among them only certificates are used; the gateway fetches the rest.
+	Files []verifiers.File `json:"files,omitempty"`
+}
+
+// An Appraisal is a verdict, and the same verdict as a signed JWT.
+type Appraisal struct {
+	policy.Verdict
+	Token string `json:"token"`
+}
+
+// Health is a gateway's own state.
+type Health struct {
+	// Status is "ok", or "degraded" if a breaker is open or a write has failed.
+	Status    string `json:"status"`
+	Simulated bool   `json:"simulated"`
+	// Database is "ok" or "failing", as of the last write.
+	Database string `json:"database"`
+	// Policy is the digest of the policy in force, if there is one.
+	Policy  string         `json:"policy,omitempty"`
+	Nodes   map[State]int  `json:"nodes"`
+	Vendors []VendorHealth `json:"vendors"`
+}
+
+// VendorHealth is the state of one vendor service's breaker.
+type VendorHealth struct {
+	Name    string `json:"name"`
+	Breaker string `json:"breaker"`
+}
+
+// NodeHealth is a node's standing. It holds nothing that needs a credential.
+type NodeHealth struct {
+	Name  string `json:"name"`
+	State State  `json:"state"`
+	// Reason is a code that says why the state is not "admitted".
+	Reason      Code      `json:"reason,omitempty"`
+	EvidenceAt  time.Time `json:"evidence_at,omitzero"`
+	LeaseEndsAt time.Time `json:"lease_ends_at,omitzero"`
+	Simulated   bool      `json:"simulated,omitempty"`
+}
+
+// A Node is what an admin sees of a node.
+type Node struct {
+	NodeHealth
+	Pool string `json:"pool"`
+	// Hardware lists the node's devices, as "gpu:ID", "switch:ID", "tpm:ID" and
+	// "cpu:ID".
+	Hardware []string `json:"hardware"`
+	// Waiting lists hardware that passed under this name and awaits approval.
+	Waiting []string `json:"waiting,omitempty"`
+	// Reasons say why the node was denied.
+	Reasons []verifiers.Finding `json:"reasons,omitempty"`
+	// Attempt is the last attestation under this name, if it was refused without
+	// changing the node's state. It may not be the node's own.
+	Attempt *Attempt `json:"last_attempt,omitempty"`
+
+	// The rest is filled in only when one node is asked for.
+	Warnings []verifiers.Finding `json:"warnings,omitempty"`
+	Devices  []verifiers.Device  `json:"devices,omitempty"`
+	History  []Event             `json:"history,omitempty"`
+}
+
+// An Attempt is a refused attestation.
+type Attempt struct {
+	At      time.Time           `json:"at"`
+	Code    Code                `json:"code"`
+	Detail  string              `json:"detail"`
+	Reasons []verifiers.Finding `json:"reasons,omitempty"`
+}
+
+// An Event is one change in a node's history.
+type Event struct {
+	At   time.Time `json:"at"`
+	Kind string    `json:"kind"`
+	// Actor is the id of the credential or join token behind the change.
+	Actor string `json:"actor,omitempty"`
+}
+
+// An ApprovalRequest approves named nodes, or else all that wait in a pool.
+type ApprovalRequest struct {
+	Pool  string     `json:"pool,omitempty"`
+	Nodes []Approval `json:"nodes,omitempty"`
+}
+
+// An Approval approves the hardware that waits under a name or, if Hardware is
+// given, that hardware, whether or not it has been seen yet.
+type Approval struct {
+	Name     string   `json:"name" yaml:"name"`
+	Pool     string   `json:"pool,omitempty" yaml:"pool"`
+	Hardware []string `json:"hardware,omitempty" yaml:"hardware"`
+}
+
+// An ApprovalResult lists the nodes that were approved, and those of a pool
+// that must be approved by name.
+type ApprovalResult struct {
+	Approved []string  `json:"approved"`
+	Skipped  []Skipped `json:"skipped,omitempty"`
+}
+
+// Skipped is a node that approving its pool left as it was.
+type Skipped struct {
+	Name   string `json:"name"`
+	Detail string `json:"detail"`
+}
+
+// A JoinTokenRequest asks for a join token.
+type JoinTokenRequest struct {
+	Pool string `json:"pool"`
+	// Node, if set, is the only name that may use the token.
+	Node        string `json:"node,omitempty"`
+	AutoApprove bool   `json:"auto_approve,omitempty"`
+	// TTL is how long new hardware may join, in seconds. The default is a day.
+	TTL int64 `json:"ttl_seconds,omitempty"`
+}
+
+// A JoinToken lets machines ask to join a pool.
+type JoinToken struct {
+	ID          string    `json:"id"`
+	Pool        string    `json:"pool"`
+	Node        string    `json:"node,omitempty"`
+	AutoApprove bool      `json:"auto_approve"`
+	CreatedAt   time.Time `json:"created_at"`
+	ExpiresAt   time.Time `json:"expires_at"`
+	Revoked     bool      `json:"revoked"`
+	// Token is the secret itself, given only when it is made.
+	Token string `json:"token,omitempty"`
+}
+
+// A PolicyRequest replaces the policy.
+type PolicyRequest struct {
+	Source string `json:"source"`
+	// AcceptUnreviewed allows pools that are still marked unreviewed.
+	AcceptUnreviewed bool `json:"accept_unreviewed,omitempty"`
+}
+
+// Policy is the policy in force.
+type Policy struct {
+	Source   string          `json:"source"`
+	Digest   string          `json:"digest"`
+	Pools    []string        `json:"pools"`
+	Warnings []input.Mistake `json:"warnings,omitempty"`
+	// Evicted lists the nodes that applying it denied.
+	Evicted []string `json:"evicted,omitempty"`
+}

@@ -1,0 +1,57 @@
+package gateway
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/hex"
+	"encoding/json"
+
+	"github.com/attestgate/attestgate/gateway/api"
+	"github.com/attestgate/attestgate/gateway/token"
+	"github.com/attestgate/attestgate/policy"
+	"github.com/attestgate/attestgate/verifiers"
+	"github.com/attestgate/attestgate/verifiers/input"
+)
+
+// Appraise judges a relying party's evidence and signs the verdict, whatever it
+// is. It changes no node's state and grants nothing.
+func (g *Gateway) Appraise(ctx context.Context, req api.AppraisalRequest) (appraisal api.Appraisal, err error) {
+	nonce, err := input.Hex(req.Nonce)
+	if err != nil || len(nonce) == 0 || len(nonce) > verifiers.MaxNonce {
+		return appraisal, api.Refuse(api.BadRequest, "nonce: want 1 to %d bytes in hex", verifiers.MaxNonce)
+	}
+	g.mu.RLock()
+	rules := g.policy
+	if req.Pool != "" {
+		_, err = g.pool(req.Pool)
+	}
+	g.mu.RUnlock()
+	if err != nil {
+		return appraisal, err
+	}
+	bundle := g.suite.Read(req.Files)
+	bundle.Evidence.Add(req.Evidence)
+	// A caller could offer an old CRL or TCB info in place of the gateway's newer one.
+	bundle.Collateral = verifiers.Collateral{Certificates: bundle.Collateral.Certificates}
+	terms := g.request()
+	terms.Nonces = verifiers.SameNonce(nonce)
+	ctx, cancel := context.WithTimeout(ctx, g.config.Timers.VendorWait)
+	defer cancel()
+	report := g.suite.VerifyBundle(ctx, bundle, terms)
+
+	claims := token.Appraisal{
+		Issuer: g.config.URL, IssuedAt: terms.Now.Unix(), Expiry: g.now().Add(g.config.Timers.Entitlement).Unix(),
+		ID: rand.Text(), Nonce: hex.EncodeToString(nonce), Simulated: g.Simulated(),
+	}
+	if req.Pool == "" {
+		appraisal.Verdict = policy.Baseline(report)
+	} else {
+		appraisal.Verdict, claims.PolicyDigest = rules.Decide(req.Pool, report, terms.Now), rules.Digest()
+	}
+	claims.Result = string(appraisal.Result)
+	if claims.Verdict, err = json.Marshal(appraisal.Verdict); err != nil {
+		return appraisal, err
+	}
+	appraisal.Token, err = g.signer.Appraisal(claims)
+	return appraisal, err
+}

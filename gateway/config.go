@@ -1,0 +1,165 @@
+package gateway
+
+import (
+	"fmt"
+	"net"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"time"
+
+	"github.com/attestgate/attestgate/gateway/api"
+	"github.com/attestgate/attestgate/verifiers/input"
+	"github.com/attestgate/attestgate/verifiers/suite"
+)
+
+const (
+	configVersion = 1
+	// maxURL keeps an entitlement, which names the URL twice, within 2 KB.
+	maxURL = 128
+)
+
+var hostPattern = regexp.MustCompile(`^[A-Za-z0-9_]([A-Za-z0-9._-]*[A-Za-z0-9])?$`)
+
+// Config is a gateway's configuration file; docs/configuration.md describes it.
+type Config struct {
+	Version int `yaml:"version"`
+	// URL is how nodes and relying parties reach the gateway, and the issuer of
+	// its tokens.
+	URL    string `yaml:"url"`
+	Listen string `yaml:"listen"`
+	// TLSNames are further host names and addresses for its TLS certificate.
+	TLSNames []string `yaml:"tls_names"`
+	Timers   Timers   `yaml:"timers"`
+	Limits   Limits   `yaml:"limits"`
+	Trust    struct {
+		// TPM lists files of EK or AK authorities, and of pinned AKs.
+		TPM []string `yaml:"tpm"`
+	} `yaml:"trust"`
+	Revocation suite.Revocation `yaml:"revocation"`
+	// Offline keeps the gateway from calling any vendor.
+	Offline bool          `yaml:"offline"`
+	Vendors suite.Vendors `yaml:"vendors"`
+}
+
+// Timers are a gateway's durations.
+type Timers struct {
+	// Challenge is how long a challenge can be answered.
+	Challenge time.Duration `yaml:"challenge"`
+	// Evidence is how often nodes attest.
+	Evidence time.Duration `yaml:"evidence"`
+	// Entitlement is how long a JWT lasts, within the lease.
+	Entitlement time.Duration `yaml:"entitlement"`
+	// Lease is how long a node stands on its last pass.
+	Lease time.Duration `yaml:"lease"`
+	// CollateralGrace is how long past its next update collateral still serves
+	// hardware that passed before.
+	CollateralGrace time.Duration `yaml:"collateral_grace"`
+	// CollateralRefresh is the longest time between refreshes of an item.
+	CollateralRefresh time.Duration `yaml:"collateral_refresh"`
+	// CollateralRetry is the longest pause after a failed fetch.
+	CollateralRetry time.Duration `yaml:"collateral_retry"`
+	// VendorWait is how long new hardware and appraisals wait for vendors.
+	VendorWait time.Duration `yaml:"vendor_wait"`
+}
+
+// Limits are requests a second. Five seconds' worth may come at once.
+type Limits struct {
+	// Node applies to each admitted node.
+	Node int `yaml:"node_rate"`
+	// Secret applies to each join token and each credential.
+	Secret int `yaml:"secret_rate"`
+	// Failures applies to each address, and counts only requests that fail to
+	// authenticate.
+	Failures int `yaml:"failure_rate"`
+}
+
+func defaultConfig() Config {
+	return Config{
+		Listen: ":8443",
+		Timers: Timers{
+			Challenge: 2 * time.Minute, Evidence: time.Minute, Entitlement: 5 * time.Minute, Lease: time.Hour,
+			CollateralGrace: 7 * 24 * time.Hour, CollateralRefresh: 6 * time.Hour, CollateralRetry: 30 * time.Second, VendorWait: 10 * time.Second,
+		},
+		Limits:     Limits{Node: 20, Secret: 200, Failures: 20},
+		Revocation: suite.Required,
+		Vendors:    suite.DefaultVendors(),
+	}
+}
+
+// LoadConfig reads a configuration file. Paths in it are taken from its folder.
+func LoadConfig(path string) (Config, error) {
+	c := defaultConfig()
+	data, err := input.ReadFile(path)
+	if err != nil {
+		return c, err
+	}
+	positions, err := input.YAML(data, &c)
+	if err == nil {
+		err = c.check(positions)
+	}
+	if err != nil {
+		return c, fmt.Errorf("%s: %w", path, err)
+	}
+	resolve := func(file *string) {
+		if *file != "" && !filepath.IsAbs(*file) {
+			*file = filepath.Join(filepath.Dir(path), *file)
+		}
+	}
+	for i := range c.Trust.TPM {
+		resolve(&c.Trust.TPM[i])
+	}
+	for _, e := range []*suite.Endpoint{&c.Vendors.AMD, &c.Vendors.Intel.Endpoint, &c.Vendors.NVIDIARIM, &c.Vendors.NVIDIAOCSP.Endpoint} {
+		resolve(&e.CAFile)
+		resolve(&e.KeyFile)
+	}
+	return c, nil
+}
+
+// check finds settings that cannot work, and puts the URL in its one spelling.
+func (c *Config) check(positions input.Positions) error {
+	var mistakes input.Mistakes
+	require := func(ok bool, path, format string, args ...any) {
+		if !ok {
+			mistakes = append(mistakes, positions.Mistake(path, format, args...))
+		}
+	}
+	require(c.Version == configVersion, "version", "want %d, got %d", configVersion, c.Version)
+	u, err := api.ParseURL(c.URL)
+	if require(err == nil, "url", "%v", err); err == nil {
+		c.URL = u.String()
+		require(len(c.URL) <= maxURL, "url", "it is longer than %d bytes", maxURL)
+		for _, host := range c.Hosts() {
+			require(net.ParseIP(host) != nil || hostPattern.MatchString(host), "tls_names", "%q is not a host name or an IP address", host)
+		}
+	}
+	_, _, err = net.SplitHostPort(c.Listen)
+	require(err == nil, "listen", "want an address such as :8443 or 10.0.0.5:8443, got %q", c.Listen)
+
+	t := c.Timers
+	require(t.Challenge >= time.Second, "timers.challenge", "want at least 1s")
+	require(t.Evidence >= 100*time.Millisecond, "timers.evidence", "want at least 100ms")
+	require(t.Entitlement >= 2*time.Second, "timers.entitlement", "want at least 2s")
+	require(t.Lease >= 2*t.Evidence && t.Lease >= 2*time.Second, "timers.lease", "want at least 2s and twice timers.evidence (%s), or nodes lapse between attestations", t.Evidence)
+	require(t.CollateralRefresh >= time.Second, "timers.collateral_refresh", "want at least 1s")
+	require(t.CollateralRetry >= 10*time.Millisecond, "timers.collateral_retry", "want at least 10ms")
+	require(t.VendorWait <= 30*time.Second, "timers.vendor_wait", "want at most 30s")
+	require(min(c.Limits.Node, c.Limits.Secret, c.Limits.Failures) > 0, "limits", "each rate must be at least 1")
+	if len(mistakes) > 0 {
+		return mistakes
+	}
+	return nil
+}
+
+// Hosts returns the names and addresses by which the gateway is reached. The
+// first is its URL's, and loopback is always among them.
+func (c *Config) Hosts() []string {
+	var hosts []string
+	if u, err := api.ParseURL(c.URL); err == nil {
+		hosts = append(hosts, u.Hostname())
+	}
+	for _, name := range c.TLSNames {
+		hosts = append(hosts, strings.ToLower(name))
+	}
+	return append(hosts, "localhost", "127.0.0.1", "::1")
+}

@@ -1,0 +1,201 @@
+// Package gateway decides which nodes may work: it runs the admission sequence
+// and keeps each node's state.
+//
+// Renewals and health read memory alone. A grant is on disk before it is
+// answered; a denial holds in memory at once and is written as soon as it can be.
+//
+// # Trust
+//
+// The gateway trusts its data folder, its clock and the vendors' roots. A node
+// is believed only through its evidence, and its pool only through its join
+// token. Callers of the admin methods must have passed [Gateway.Authenticate].
+package gateway
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/attestgate/attestgate/certs"
+	"github.com/attestgate/attestgate/gateway/internal/disk"
+	"github.com/attestgate/attestgate/gateway/keys"
+	"github.com/attestgate/attestgate/gateway/store"
+	"github.com/attestgate/attestgate/gateway/token"
+	"github.com/attestgate/attestgate/policy"
+	"github.com/attestgate/attestgate/verifiers/suite"
+)
+
+// CollateralSkew is how far a vendor's clock may run ahead of ours.
+const CollateralSkew = 5 * time.Minute
+
+// Options are what a program, not an operator, chooses about a gateway.
+type Options struct {
+	// Now defaults to time.Now.
+	Now func() time.Time
+	Log *slog.Logger
+}
+
+// committer is the one way in which state is written.
+type committer interface {
+	Commit(ctx context.Context, c store.Change) error
+}
+
+// A Gateway is an open data folder. It is safe for concurrent use.
+type Gateway struct {
+	config Config
+	now    func() time.Time
+	log    *slog.Logger
+	keys   *keys.Keys
+	signer *token.Signer
+	store  *store.Store
+	suite  *suite.Suite
+
+	closers []func() error
+	stop    context.CancelFunc
+	work    sync.WaitGroup
+
+	// writing is held from deciding a change until it is in memory. Denials and
+	// reads never take it, so a stuck database delays neither.
+	writing chan struct{}
+	writer  committer
+
+	mu sync.RWMutex
+	memory
+}
+
+// Open starts the gateway of a data folder that [Init] made. The configuration
+// is usually the folder's own, from [LoadConfig].
+func Open(ctx context.Context, dir string, config Config, options Options) (_ *Gateway, err error) {
+	if err := config.check(nil); err != nil {
+		return nil, fmt.Errorf("the configuration: %w", err)
+	}
+	g := &Gateway{config: config, now: options.Now, log: cmp.Or(options.Log, slog.New(slog.DiscardHandler)), writing: make(chan struct{}, 1)}
+	if g.now == nil {
+		g.now = time.Now
+	}
+	defer func() {
+		if err != nil {
+			err = errors.Join(err, g.release())
+		}
+	}()
+	if err := g.openFolder(ctx, dir); err != nil {
+		return nil, err
+	}
+	if err := g.openSuite(ctx); err != nil {
+		return nil, err
+	}
+	state, err := g.store.Load(ctx)
+	if err != nil {
+		return nil, fmt.Errorf("reading the database: %w", err)
+	}
+	g.memory = newMemory(state)
+	if state.Policy != "" {
+		if g.policy, err = policy.Parse([]byte(state.Policy)); err != nil {
+			return nil, fmt.Errorf("the stored policy: %w", err)
+		}
+	}
+	// A crash may have come between storing a policy and its evictions.
+	g.mu.Lock()
+	g.rejudge(g.now())
+	g.mu.Unlock()
+
+	background, stop := context.WithCancel(context.WithoutCancel(ctx))
+	g.stop = stop
+	g.work.Go(func() { g.recordBacklog(background) })
+	return g, nil
+}
+
+func (g *Gateway) openFolder(ctx context.Context, dir string) error {
+	data, err := os.ReadFile(filepath.Join(dir, keysFile))
+	if errors.Is(err, fs.ErrNotExist) {
+		return fmt.Errorf("%s has no %s, so it is not a whole data folder; 'attestgate init' makes one", dir, keysFile)
+	} else if err != nil {
+		return err
+	}
+	if g.keys, err = keys.Parse(data); err != nil {
+		return fmt.Errorf("%s: %w", filepath.Join(dir, keysFile), err)
+	}
+	if g.signer, err = token.NewSigner(g.keys.Token); err != nil {
+		return err
+	}
+	lock, err := disk.Lock(dir)
+	if err != nil {
+		return fmt.Errorf("%s: %w", dir, err)
+	}
+	g.closers = append(g.closers, lock.Close)
+	if g.store, err = store.Open(ctx, filepath.Join(dir, databaseFile)); err != nil {
+		return err
+	}
+	g.writer, g.closers = g.store, append(g.closers, g.store.Close)
+	return nil
+}
+
+func (g *Gateway) openSuite(ctx context.Context) error {
+	tpmTrust, err := loadTPMTrust(g.config.Trust.TPM, g.keys)
+	if err != nil {
+		return err
+	}
+	cache, err := certs.NewCache(ctx, certs.CacheConfig{
+		Storage: g.store, MaxAge: g.config.Timers.CollateralRefresh, Retry: g.config.Timers.CollateralRetry, Now: g.now, Log: g.log,
+	})
+	if err != nil {
+		return err
+	}
+	g.closers = append(g.closers, func() error { cache.Close(); return nil })
+	g.suite, err = suite.New(suite.Config{
+		Trust: certs.Anchors{Certificates: g.keys.SimulationRoots}, TPMTrust: tpmTrust,
+		Cache: cache, Vendors: g.config.Vendors, Offline: g.config.Offline,
+	})
+	return err
+}
+
+func loadTPMTrust(paths []string, k *keys.Keys) (certs.Anchors, error) {
+	anchors, err := suite.LoadTrust(paths)
+	if err != nil {
+		return anchors, fmt.Errorf("TPM trust: %w", err)
+	}
+	if i := slices.IndexFunc(anchors.Certificates, certs.Simulated); i >= 0 && !k.Simulated() {
+		return anchors, fmt.Errorf("TPM trust: %q is a simulator's certificate, and this gateway was not initialised for simulation", certs.Name(anchors.Certificates[i]))
+	}
+	return anchors, nil
+}
+
+// Close writes any denial that is not yet on disk, and releases the folder.
+func (g *Gateway) Close() error {
+	g.stop()
+	g.work.Wait()
+	return errors.Join(g.flush(context.Background()), g.release())
+}
+
+func (g *Gateway) release() error {
+	var errs []error
+	for _, release := range slices.Backward(g.closers) {
+		errs = append(errs, release())
+	}
+	g.closers = nil
+	return errors.Join(errs...)
+}
+
+// Config returns the gateway's configuration.
+func (g *Gateway) Config() Config { return g.config }
+
+// Now returns the time on the gateway's clock.
+func (g *Gateway) Now() time.Time { return g.now() }
+
+// Simulated reports whether the gateway was initialised for simulation.
+func (g *Gateway) Simulated() bool { return g.keys.Simulated() }
+
+// KeySet returns the public keys of the gateway's tokens.
+func (g *Gateway) KeySet() token.KeySet { return g.signer.KeySet() }
+
+// TLS returns the settings with which to serve.
+func (g *Gateway) TLS() *tls.Config { return g.keys.ServerTLS(g.config.Hosts()) }

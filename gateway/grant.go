@@ -1,0 +1,93 @@
+package gateway
+
+import (
+	"crypto/rand"
+	"net/url"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/attestgate/attestgate/gateway/api"
+	"github.com/attestgate/attestgate/gateway/store"
+	"github.com/attestgate/attestgate/gateway/token"
+	"github.com/attestgate/attestgate/policy"
+)
+
+// serving returns the node whose current key has a thumbprint, if that node may
+// serve. The caller holds g.mu.
+func (g *Gateway) serving(thumbprint string) (*store.Node, api.NodeHealth, error) {
+	n := g.nodes[g.keyHolders[thumbprint]]
+	if n == nil {
+		return nil, api.NodeHealth{}, api.Refuse(api.UnknownKey, "this key is no node's current key; attest again")
+	}
+	h := g.health(n)
+	switch {
+	case h.State.Serving():
+		return n, h, nil
+	case revoked(n):
+		return nil, h, errRevoked(n.Name)
+	case n.Denial != nil:
+		problem := api.Refuse(api.NodeDenied, "node %q was denied at %s, and returns by passing again", n.Name, stamp(n.Denial.At))
+		problem.Result, problem.Reasons = policy.Fail, n.Denial.Reasons
+		return nil, h, problem
+	case h.Reason == api.PendingApproval:
+		return nil, h, api.Refuse(api.PendingApproval, "the hardware of node %q has changed, and waits for approval", n.Name)
+	}
+	return nil, h, api.Refuse(api.LeaseExpired, "node %q has no lease; attest again", n.Name)
+}
+
+// Standing checks that the holder of an entitlement may serve at this moment,
+// which the entitlement alone cannot show.
+func (g *Gateway) Standing(e *token.Entitlement) (api.NodeHealth, error) {
+	g.endImages()
+	g.mu.RLock()
+	defer g.mu.RUnlock()
+	n, h, err := g.serving(e.Confirmation.Thumbprint)
+	if err == nil && (n.Name != e.Subject || n.Pool != e.Pool) {
+		err = api.Refuse(api.UnknownKey, "the key is no longer that of node %q in pool %q", e.Subject, e.Pool)
+	}
+	return h, err
+}
+
+// Renew signs an entitlement and a certificate on the standing verdict of the
+// caller's node. It reads memory alone, and never extends the lease.
+func (g *Gateway) Renew(c Caller) (api.Grant, error) {
+	g.endImages()
+	g.mu.RLock()
+	n, h, err := g.serving(c.Thumbprint)
+	rules := g.policy
+	g.mu.RUnlock()
+	if err != nil {
+		return api.Grant{}, err
+	}
+	pool, _ := rules.Pool(n.Pool) // a node whose pool is gone has been denied
+	now := g.now().UTC()
+	grant := api.Grant{
+		Node: n.Name, Pool: n.Pool, State: h.State, Warnings: n.Pass.Warnings, IssuedAt: now, LeaseEndsAt: h.LeaseEndsAt,
+		ExpiresAt: now.Add(g.config.Timers.Entitlement).Truncate(time.Second), AttestAt: n.EvidenceAt.Add(g.config.Timers.Evidence),
+	}
+	if grant.ExpiresAt.After(grant.LeaseEndsAt) {
+		grant.ExpiresAt = grant.LeaseEndsAt
+	}
+	grant.Entitlement, err = g.signer.Entitlement(token.Entitlement{
+		Issuer: g.config.URL, Subject: n.Name, Audience: slices.Concat([]string{g.config.URL}, pool.Audiences),
+		Expiry: grant.ExpiresAt.Unix(), IssuedAt: now.Unix(), ID: rand.Text(), Confirmation: token.Confirmation{Thumbprint: n.Key},
+		Pool: n.Pool, Jurisdiction: pool.Jurisdiction, Models: append([]string{}, pool.Models...), State: string(h.State),
+		EvidenceAt: n.EvidenceAt.Unix(), PolicyDigest: rules.Digest(), VerdictDigest: n.Pass.Digest, Simulated: g.Simulated(),
+	})
+	if err != nil {
+		return api.Grant{}, err
+	}
+	der, err := g.keys.Lease(n.Name, g.spiffeID(n), c.Key, now, grant.LeaseEndsAt)
+	grant.Certificate = string(certificatePEM(der))
+	return grant, err
+}
+
+// spiffeID names a node within a trust domain that is the gateway's host.
+func (g *Gateway) spiffeID(n *store.Node) *url.URL {
+	domain := strings.ReplaceAll(g.config.Hosts()[0], ":", "-") // an IPv6 address
+	if g.Simulated() {
+		domain = "simulated." + domain
+	}
+	return &url.URL{Scheme: "spiffe", Host: domain, Path: "/pool/" + n.Pool + "/node/" + n.Name}
+}

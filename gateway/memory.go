@@ -1,0 +1,119 @@
+package gateway
+
+import (
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/attestgate/attestgate/gateway/api"
+	"github.com/attestgate/attestgate/gateway/store"
+	"github.com/attestgate/attestgate/policy"
+)
+
+// maxAttempts bounds the names whose last refused attempt is remembered.
+const maxAttempts = 1024
+
+// memory is the state from which requests are answered. Gateway.mu guards it.
+type memory struct {
+	policy *policy.Policy
+	// nextEnd is when an image of the policy next ends, or zero.
+	nextEnd time.Time
+	secrets map[string]store.Secret
+	nodes   map[string]*store.Node
+	// These two map a current key's thumbprint and a device's id to a name.
+	keyHolders, owners map[string]string
+
+	// spent maps used challenges to their expiry.
+	spent     map[string]time.Time
+	sweptAt   time.Time
+	attempts  map[string]attempt
+	unwritten backlog
+	// storeFailing is set from a failed write until the next that succeeds.
+	storeFailing bool
+}
+
+// An attempt is a refusal that changed nothing, kept for the operator to see.
+type attempt struct {
+	api.Attempt
+	pool string
+	// inconclusive is set if the node was told to come back, not turned away.
+	inconclusive bool
+}
+
+// A backlog is what the database may not yet agree with memory about.
+type backlog struct {
+	nodes, secrets []string
+	events         []store.Event
+	policy         bool
+}
+
+func (b backlog) empty() bool { return len(b.nodes)+len(b.secrets)+len(b.events) == 0 && !b.policy }
+
+func newMemory(state store.State) memory {
+	m := memory{
+		secrets: map[string]store.Secret{}, nodes: map[string]*store.Node{}, keyHolders: map[string]string{}, owners: map[string]string{},
+		spent: map[string]time.Time{}, attempts: map[string]attempt{},
+	}
+	for _, n := range state.Nodes {
+		m.put(n.Name, n)
+	}
+	for _, s := range state.Secrets {
+		m.secrets[s.ID] = s
+	}
+	for _, c := range state.Spent {
+		m.spent[c.ID] = c.ExpiresAt
+	}
+	return m
+}
+
+// put replaces a node, or removes it if n is nil.
+func (m *memory) put(name string, n *store.Node) {
+	if old := m.nodes[name]; old != nil {
+		delete(m.keyHolders, old.Key)
+		for _, id := range old.Hardware {
+			if m.owners[id] == name {
+				delete(m.owners, id)
+			}
+		}
+	}
+	if n == nil {
+		delete(m.nodes, name)
+		return
+	}
+	m.nodes[name] = n
+	if n.Key != "" {
+		m.keyHolders[n.Key] = name
+	}
+	for _, id := range exclusive(n.Hardware) {
+		m.owners[id] = name
+	}
+}
+
+// putNow replaces a node ahead of the database, as a denial must.
+func (m *memory) putNow(n *store.Node, events ...store.Event) {
+	m.put(n.Name, n)
+	m.unwritten.nodes = append(m.unwritten.nodes, n.Name)
+	m.unwritten.events = append(m.unwritten.events, events...)
+}
+
+// spend marks a challenge as used, and reports whether it was fresh.
+func (m *memory) spend(c store.Challenge, now time.Time) bool {
+	if now.Sub(m.sweptAt) > time.Minute {
+		maps.DeleteFunc(m.spent, func(_ string, expiry time.Time) bool { return now.After(expiry) })
+		m.sweptAt = now
+	}
+	_, used := m.spent[c.ID]
+	m.spent[c.ID] = c.ExpiresAt
+	return !used
+}
+
+// remember keeps a name's last refused attempt, in place of the oldest if there
+// is no room.
+func (m *memory) remember(name string, a attempt) {
+	if _, known := m.attempts[name]; !known && len(m.attempts) >= maxAttempts {
+		delete(m.attempts, slices.MinFunc(slices.Collect(maps.Keys(m.attempts)), func(x, y string) int {
+			return m.attempts[x].At.Compare(m.attempts[y].At)
+		}))
+	}
+	m.attempts[name] = a
+}

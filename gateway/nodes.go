@@ -1,0 +1,121 @@
+package gateway
+
+import (
+	"context"
+	"maps"
+	"slices"
+
+	"github.com/attestgate/attestgate/gateway/api"
+	"github.com/attestgate/attestgate/gateway/store"
+)
+
+// historyLength is the number of events shown of one node.
+const historyLength = 20
+
+// describe returns what an admin sees of a name. A name that has only been
+// refused appears too, so that the operator learns why. The caller holds g.mu.
+func (g *Gateway) describe(name string) (api.Node, bool) {
+	n := g.nodes[name]
+	a, attempted := g.attempts[name]
+	node := api.Node{Hardware: []string{}}
+	if attempted {
+		node.Attempt = &a.Attempt
+	}
+	if n == nil {
+		node.NodeHealth, node.Pool = api.NodeHealth{Name: name, State: api.Denied, Reason: a.Code, Simulated: g.Simulated()}, a.pool
+		if a.inconclusive {
+			node.State = api.Pending
+		}
+		return node, attempted
+	}
+	node.NodeHealth, node.Pool, node.Hardware = g.health(n), n.Pool, append(node.Hardware, n.Hardware...)
+	if n.Candidate != nil {
+		node.Waiting = n.Candidate.Hardware
+	}
+	if n.Denial != nil {
+		node.Reasons = n.Denial.Reasons
+	}
+	return node, true
+}
+
+// Nodes lists the nodes by name.
+func (g *Gateway) Nodes() []api.Node {
+	g.endImages()
+	g.mu.RLock()
+	defer g.mu.RUnlock()
+	names := slices.AppendSeq(slices.Collect(maps.Keys(g.nodes)), maps.Keys(g.attempts))
+	slices.Sort(names)
+	nodes := []api.Node{}
+	for _, name := range slices.Compact(names) {
+		node, _ := g.describe(name)
+		nodes = append(nodes, node)
+	}
+	return nodes
+}
+
+// Node returns one node with its claims and, if the database answers, its
+// history. The claims are those that wait for approval, if any do.
+func (g *Gateway) Node(ctx context.Context, name string) (api.Node, error) {
+	g.endImages()
+	g.mu.RLock()
+	node, ok := g.describe(name)
+	n := g.nodes[name]
+	g.mu.RUnlock()
+	if !ok {
+		return node, errNoNode(name)
+	}
+	if n != nil && n.Candidate != nil {
+		node.Devices = n.Candidate.Devices
+	} else if n != nil && n.Pass != nil {
+		node.Devices, node.Warnings = n.Pass.Devices, n.Pass.Warnings
+	}
+	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
+	defer cancel()
+	events, err := g.store.Events(ctx, name, historyLength)
+	if err != nil {
+		g.log.Error("reading a node's history failed", "node", name, "error", err)
+	}
+	for _, e := range events {
+		node.History = append(node.History, api.Event{At: e.At, Kind: e.Kind, Actor: e.Actor})
+	}
+	return node, nil
+}
+
+// RevokeNode denies a node at once and bans its devices under any name.
+func (g *Gateway) RevokeNode(ctx context.Context, admin Admin, name string) (api.Node, error) {
+	g.mu.Lock()
+	n := g.nodes[name]
+	if n != nil && !revoked(n) {
+		next := *n
+		next.Denial, next.Candidate = &store.Denial{At: g.now().UTC(), Revoked: true}, nil
+		if !n.Approved && n.Candidate != nil {
+			next.Hardware = slices.DeleteFunc(slices.Clone(n.Candidate.Hardware), func(id string) bool { return g.owners[id] != "" })
+		}
+		event := g.event(eventRevoked, name, admin.id)
+		event.Hardware = next.Hardware
+		g.putNow(&next, event)
+		g.log.Warn("node revoked", "node", name)
+	}
+	node, _ := g.describe(name)
+	g.mu.Unlock()
+	if n == nil {
+		return node, api.Refuse(api.NotFound, "no enrolled or waiting node is named %.80q", name)
+	}
+	return node, g.flushRevocation(ctx)
+}
+
+// RemoveNode forgets a node, and returns it as it was.
+func (g *Gateway) RemoveNode(ctx context.Context, admin Admin, name string, liftBan bool) (node api.Node, err error) {
+	err = g.update(ctx, func(c *store.Change) error {
+		var ok bool
+		if node, ok = g.describe(name); !ok {
+			return errNoNode(name)
+		}
+		if revoked(g.nodes[name]) && !liftBan {
+			return api.Refuse(api.Conflict, "node %q is revoked, and removing it lifts the ban on its devices; to do that, add --lift-ban", name)
+		}
+		c.Removed, c.Events = []string{name}, []store.Event{g.event(eventRemoved, name, admin.id)}
+		return nil
+	}, func() { delete(g.attempts, name) })
+	return node, err
+}

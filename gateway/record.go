@@ -1,0 +1,186 @@
+package gateway
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/attestgate/attestgate/gateway/api"
+	"github.com/attestgate/attestgate/gateway/store"
+)
+
+// writeTimeout bounds the wait for the turn to write, and then the write.
+const writeTimeout = 5 * time.Second
+
+// emptyPolicy is stored to undo a first policy that was never acknowledged.
+const emptyPolicy = "version: 1\n"
+
+// The kinds of event.
+const (
+	eventAdmitted     = "admitted"
+	eventWaiting      = "waiting"
+	eventDenied       = "denied"
+	eventApproved     = "approved"
+	eventRevoked      = "revoked"
+	eventRemoved      = "removed"
+	eventPolicy       = "policy_applied"
+	eventTokenCreated = "join_token_created"
+	eventTokenRevoked = "join_token_revoked"
+)
+
+// event returns a new event. The caller holds g.mu.
+func (g *Gateway) event(kind, node, actor string) store.Event {
+	return store.Event{ID: rand.Text(), At: g.now(), Kind: kind, Node: node, Actor: actor, Policy: g.policy.Digest()}
+}
+
+func errStore() *api.Problem {
+	return api.Refuse(api.StoreUnavailable, "the gateway cannot write to its database; try again")
+}
+
+// update makes one change durable and only then visible. The function decide
+// fills in the change with g.mu held, and no other change comes between; it may
+// also deny nodes with putNow. The function applied, if not nil, runs with g.mu
+// held as the change becomes visible.
+//
+// A crash after the write leaves a change that was never answered. That is safe
+// for each kind: the node or the admin asks again.
+func (g *Gateway) update(ctx context.Context, decide func(*store.Change) error, applied func()) error {
+	turn, cancel := context.WithTimeout(ctx, writeTimeout)
+	defer cancel()
+	select {
+	case g.writing <- struct{}{}:
+		defer func() { <-g.writing }()
+	case <-turn.Done():
+		return errStore()
+	}
+
+	var change store.Change
+	before := map[string]*store.Node{}
+	g.mu.Lock()
+	refusal := decide(&change)
+	if refusal != nil {
+		change = store.Change{}
+	}
+	for _, n := range slices.Concat(change.Nodes, change.Attested) {
+		before[n.Name] = g.nodes[n.Name]
+	}
+	for _, name := range change.Removed {
+		before[name] = g.nodes[name]
+	}
+	taken := g.unwritten
+	g.unwritten = backlog{}
+	whole := g.withBacklog(change, taken)
+	g.mu.Unlock()
+	if len(before)+len(whole.Events) == 0 && taken.empty() {
+		return refusal // there is nothing to write, and so nothing to apply
+	}
+
+	// A caller that hangs up must not leave it unknown whether the write landed.
+	write, cancel := context.WithTimeout(context.WithoutCancel(ctx), writeTimeout)
+	defer cancel()
+	err := g.writer.Commit(write, whole)
+
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if err != nil {
+		g.requeue(taken, change, before)
+		if errors.Is(err, store.ErrSpent) {
+			return errChallengeUsed()
+		}
+		if !g.storeFailing {
+			g.log.Error("writing to the database failed", "error", err)
+		}
+		g.storeFailing = true
+		if refusal != nil {
+			return refusal
+		}
+		return errStore()
+	}
+	g.storeFailing = false
+	if refusal != nil {
+		return refusal
+	}
+	for name, n := range before {
+		if g.nodes[name] != n {
+			// A denial came while the change was being written, and it wins.
+			g.requeue(backlog{}, change, before)
+			return api.Refuse(api.Conflict, "node %q changed while this request was being recorded; try again", name)
+		}
+	}
+	g.apply(change)
+	if applied != nil {
+		applied()
+	}
+	return nil
+}
+
+// withBacklog returns a change that also brings the database up to memory.
+func (g *Gateway) withBacklog(change store.Change, b backlog) store.Change {
+	var behind store.Change
+	for _, name := range slices.Compact(slices.Sorted(slices.Values(b.nodes))) {
+		if n := g.nodes[name]; n != nil {
+			behind.Nodes = append(behind.Nodes, n)
+		} else if !slices.ContainsFunc(change.Nodes, func(n *store.Node) bool { return n.Name == name }) {
+			behind.Removed = append(behind.Removed, name)
+		}
+	}
+	for _, id := range b.secrets {
+		behind.Secrets = append(behind.Secrets, g.secrets[id])
+	}
+	change.Nodes, change.Removed = append(behind.Nodes, change.Nodes...), append(behind.Removed, change.Removed...)
+	change.Secrets, change.Events = append(behind.Secrets, change.Secrets...), slices.Concat(b.events, change.Events)
+	if b.policy && change.Policy == "" {
+		change.Policy = cmp.Or(g.policy.Text(), emptyPolicy)
+	}
+	change.Now = g.now()
+	return change
+}
+
+// requeue notes what to write again after a write whose fate is unknown: the
+// backlog that it carried, and memory's version of whatever it touched.
+func (g *Gateway) requeue(taken backlog, change store.Change, touched map[string]*store.Node) {
+	for name := range touched {
+		taken.nodes = append(taken.nodes, name)
+	}
+	g.unwritten = backlog{
+		nodes:   slices.Compact(slices.Sorted(slices.Values(slices.Concat(taken.nodes, g.unwritten.nodes)))),
+		secrets: slices.Concat(taken.secrets, g.unwritten.secrets),
+		events:  slices.Concat(taken.events, g.unwritten.events),
+		policy:  taken.policy || g.unwritten.policy || change.Policy != "",
+	}
+}
+
+func (g *Gateway) apply(change store.Change) {
+	for _, n := range slices.Concat(change.Nodes, change.Attested) {
+		g.put(n.Name, n)
+	}
+	for _, name := range change.Removed {
+		g.put(name, nil)
+	}
+	for _, s := range change.Secrets {
+		g.secrets[s.ID] = s
+	}
+}
+
+// flush writes the backlog.
+func (g *Gateway) flush(ctx context.Context) error {
+	return g.update(ctx, func(*store.Change) error { return nil }, nil)
+}
+
+// recordBacklog keeps trying to write what the database has missed.
+func (g *Gateway) recordBacklog(ctx context.Context) {
+	tick := time.NewTicker(time.Second)
+	defer tick.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-tick.C:
+			g.endImages()
+			_ = g.flush(ctx) // update has logged it, and the next tick tries again
+		}
+	}
+}

@@ -1,0 +1,99 @@
+// Package server is the gateway's HTTP face: routes, authentication and limits.
+//
+// Every route is in one table with its kind of caller, and every error becomes
+// a problem in one place.
+//
+// # Trust
+//
+// Health routes and public keys are open to anyone who can connect, and show
+// node names and states. Nothing else is read or done for an unknown caller.
+package server
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"log/slog"
+	"net"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/attestgate/attestgate/gateway"
+	"github.com/attestgate/attestgate/gateway/api"
+	"github.com/attestgate/attestgate/gateway/token"
+)
+
+const shutdownGrace = 15 * time.Second
+
+type server struct {
+	gateway                  *gateway.Gateway
+	tokens                   *token.Verifier
+	log                      *slog.Logger
+	nodes, secrets, failures *limiter
+}
+
+// Handler returns the gateway's routes. The logger may be nil.
+func Handler(g *gateway.Gateway, log *slog.Logger) (http.Handler, error) {
+	s, err := newServer(g, log)
+	if err != nil {
+		return nil, err
+	}
+	mux := http.NewServeMux()
+	methods := map[string][]string{}
+	for _, r := range s.routes() {
+		mux.Handle(r.method+" "+r.path, r.handler)
+		methods[r.path] = append(methods[r.path], r.method)
+	}
+	for path, allowed := range methods {
+		mux.HandleFunc(path, func(w http.ResponseWriter, r *http.Request) {
+			w.Header().Set("Allow", strings.Join(allowed, ", "))
+			s.fail(w, r, api.Refuse(api.MethodNotAllowed, "this route takes %s", strings.Join(allowed, " or ")))
+		})
+	}
+	mux.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
+		s.fail(w, r, api.Refuse(api.NotFound, "no such route; /v1/openapi.yaml lists them"))
+	})
+	return mux, nil
+}
+
+func newServer(g *gateway.Gateway, log *slog.Logger) (*server, error) {
+	config := g.Config()
+	tokens, err := token.NewVerifier(token.Config{Issuer: config.URL, Keys: g.KeySet(), AllowSimulated: g.Simulated(), Now: g.Now})
+	return &server{
+		gateway: g, tokens: tokens, log: cmp.Or(log, slog.New(slog.DiscardHandler)),
+		nodes:    newLimiter(config.Limits.Node, maxPerNode),
+		secrets:  newLimiter(config.Limits.Secret, maxPerSecret),
+		failures: newLimiter(config.Limits.Failures, maxPerSecret),
+	}, err
+}
+
+// Serve answers on a listener with TLS until ctx ends, then lets the requests in
+// progress finish. The logger may be nil.
+func Serve(ctx context.Context, g *gateway.Gateway, l net.Listener, log *slog.Logger) error {
+	log = cmp.Or(log, slog.New(slog.DiscardHandler))
+	handler, err := Handler(g, log)
+	if err != nil {
+		return errors.Join(err, l.Close())
+	}
+	srv := &http.Server{
+		Handler: handler, TLSConfig: g.TLS(),
+		ReadHeaderTimeout: 10 * time.Second, ReadTimeout: 30 * time.Second, WriteTimeout: 90 * time.Second, IdleTimeout: 3 * time.Minute,
+		MaxHeaderBytes: 256 << 10, // so that an appraisal sent as a token is refused with a code
+		// Failed handshakes are mostly port checks.
+		ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelDebug),
+	}
+	served := make(chan error, 1)
+	go func() { served <- srv.ServeTLS(l, "", "") }()
+	select {
+	case err := <-served:
+		return err
+	case <-ctx.Done():
+	}
+	grace, cancel := context.WithTimeout(context.WithoutCancel(ctx), shutdownGrace)
+	defer cancel()
+	if srv.Shutdown(grace) != nil {
+		return srv.Close()
+	}
+	return nil
+}

@@ -1,0 +1,134 @@
+package store
+
+import (
+	"time"
+
+	"github.com/attestgate/attestgate/verifiers"
+)
+
+// A Node is an enrolled or waiting machine. A value that has been handed to
+// the store or read from it is never changed; a change is a new copy.
+type Node struct {
+	Name string `json:"name"`
+	Pool string `json:"pool"`
+	// Approved is set once an admin or a join token has accepted Hardware.
+	Approved bool `json:"approved"`
+	// Hardware lists the ids of the node's devices, in order.
+	Hardware []string `json:"hardware,omitempty"`
+	// Key is the thumbprint of the node's current signing key.
+	Key string `json:"key,omitempty"`
+	// EvidenceAt is when the challenge of the last pass was issued.
+	EvidenceAt time.Time  `json:"-"`
+	Pass       *Pass      `json:"pass,omitempty"`
+	Denial     *Denial    `json:"denial,omitempty"`
+	Candidate  *Candidate `json:"candidate,omitempty"`
+}
+
+// A Pass is a node's standing verdict.
+type Pass struct {
+	// Digest identifies the verdict. It stays the same while the claims do.
+	Digest string `json:"digest"`
+	// EncryptionKey is the node's other attested key, in PKIX DER.
+	EncryptionKey []byte              `json:"encryption_key"`
+	Devices       []verifiers.Device  `json:"devices"`
+	Warnings      []verifiers.Finding `json:"warnings,omitempty"`
+}
+
+// A Denial keeps a node out: until it passes again or, if it was revoked,
+// until an admin approves it.
+type Denial struct {
+	At      time.Time           `json:"at"`
+	Revoked bool                `json:"revoked,omitempty"`
+	Reasons []verifiers.Finding `json:"reasons,omitempty"`
+}
+
+// A Candidate is hardware that passed under a node's name and awaits approval.
+type Candidate struct {
+	Hardware []string           `json:"hardware"`
+	Devices  []verifiers.Device `json:"devices"`
+	SeenAt   time.Time          `json:"seen_at"`
+}
+
+// A Role says what a [Secret] permits.
+type Role string
+
+// The roles.
+const (
+	Admin Role = "admin"
+	Join  Role = "join"
+)
+
+// A Secret is an admin credential or a join token. Only its hash is stored.
+type Secret struct {
+	ID        string    `json:"id"`
+	Role      Role      `json:"role"`
+	Hash      []byte    `json:"hash"`
+	CreatedAt time.Time `json:"created_at"`
+	// The rest is for join tokens.
+	ExpiresAt   time.Time `json:"expires_at,omitzero"`
+	Revoked     bool      `json:"revoked,omitempty"`
+	Pool        string    `json:"pool,omitempty"`
+	Node        string    `json:"node,omitempty"`
+	AutoApprove bool      `json:"auto_approve,omitempty"`
+}
+
+// An Event records one change.
+type Event struct {
+	// ID makes writing an event twice harmless, as after a write that landed
+	// but reported an error.
+	ID   string    `json:"id"`
+	At   time.Time `json:"at"`
+	Kind string    `json:"kind"`
+	Node string    `json:"node,omitempty"`
+	// Actor is the id of the secret that caused the change, if one did.
+	Actor string `json:"actor,omitempty"`
+	// Subject is the id of the join token that changed.
+	Subject  string              `json:"subject,omitempty"`
+	Policy   string              `json:"policy,omitempty"`
+	Hardware []string            `json:"hardware,omitempty"`
+	Reasons  []verifiers.Finding `json:"reasons,omitempty"`
+	// Attestation is set if evidence caused the change.
+	Attestation *Attestation `json:"attestation,omitempty"`
+}
+
+// An Attestation is what it takes to verify an event's evidence again.
+type Attestation struct {
+	Challenge     string `json:"challenge"`
+	SigningKey    string `json:"signing_key"`
+	EncryptionKey string `json:"encryption_key"`
+	Verdict       string `json:"verdict,omitempty"`
+	// Digest is the SHA-256 of the evidence's JSON, by which it is stored.
+	// Commit sets it from Evidence, which is not read back.
+	Digest   string              `json:"evidence"`
+	Evidence *verifiers.Evidence `json:"-"`
+}
+
+// A Challenge is one that has been used.
+type Challenge struct {
+	ID        string
+	ExpiresAt time.Time
+}
+
+// A Change is written whole or not at all.
+type Change struct {
+	Nodes []*Node
+	// Attested are nodes of which only EvidenceAt has changed.
+	Attested []*Node
+	Removed  []string
+	Secrets  []Secret
+	// Policy, if not empty, becomes the policy in force.
+	Policy string
+	// Spent makes the change fail with [ErrSpent] if it was spent before.
+	Spent  *Challenge
+	Events []Event
+	// Now is the time by which spent challenges are forgotten.
+	Now time.Time
+}
+
+// State is what a gateway keeps in memory.
+type State struct {
+	Nodes   []*Node
+	Secrets []Secret
+	Policy  string
+	Spent   []Challenge
+}

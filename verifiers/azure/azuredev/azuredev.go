@@ -1,0 +1,123 @@
+// Package azuredev collects the evidence of an Azure confidential VM from its
+// vTPM: the paravisor's report, and a quote under the key that it names.
+package azuredev
+
+import (
+	"bytes"
+	"context"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"sync"
+
+	"github.com/attestgate/attestgate/verifiers"
+	"github.com/attestgate/attestgate/verifiers/azure"
+	"github.com/attestgate/attestgate/verifiers/input"
+	"github.com/attestgate/attestgate/verifiers/tpm/tpmdev"
+)
+
+// QuoteService is where Azure turns a TDX VM's report into a quote.
+const QuoteService = "http://169.254.169.254/acc/tdquote"
+
+const (
+	nvReport = 0x01400001
+	akHandle = 0x81000003
+)
+
+// A Collector collects from one vTPM. It is safe for concurrent use.
+type Collector struct {
+	address, logPath, quoteService string
+
+	mu sync.Mutex
+	// A TD quote is kept for as long as the report that it was made from.
+	report, quote []byte
+}
+
+// New returns a Collector for the vTPM at an address, as [tpmdev.Open] takes it.
+// The quote service is called only on a TDX VM.
+func New(address, logPath, quoteService string) *Collector {
+	return &Collector{address: address, logPath: logPath, quoteService: quoteService}
+}
+
+// Kind implements [verifiers.Collector].
+func (*Collector) Kind() verifiers.Kind { return verifiers.Azure }
+
+// Collect implements [verifiers.Collector]. Freshness comes from the vTPM's
+// quote, so the report is read as it stands and nothing is written.
+func (c *Collector) Collect(ctx context.Context, nonce []byte) (verifiers.Evidence, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	piece, err := c.fromTPM(ctx, nonce)
+	if err != nil {
+		return verifiers.Evidence{}, err
+	}
+	hcl, err := azure.ParseHCL(piece.HCLReport)
+	if err != nil {
+		return verifiers.Evidence{}, err
+	}
+	if hcl.Kind == verifiers.TDX {
+		if !bytes.Equal(hcl.Report, c.report) {
+			quote, err := c.fetchQuote(ctx, hcl.Report)
+			if err != nil {
+				return verifiers.Evidence{}, fmt.Errorf("getting a TD quote from %s: %w", c.quoteService, err)
+			}
+			c.report, c.quote = hcl.Report, quote
+		}
+		piece.TDQuote = c.quote
+	}
+	return verifiers.Evidence{Azure: []verifiers.AzureEvidence{piece}}, nil
+}
+
+func (c *Collector) fromTPM(ctx context.Context, nonce []byte) (piece verifiers.AzureEvidence, err error) {
+	conn, err := tpmdev.Open(ctx, c.address)
+	if err != nil {
+		return piece, err
+	}
+	defer func() { err = errors.Join(err, conn.Close()) }()
+	if piece.HCLReport, err = conn.ReadNV(nvReport); err != nil {
+		return piece, err
+	}
+	if !bytes.HasPrefix(piece.HCLReport, []byte("HCLA")) {
+		return piece, fmt.Errorf("%w: the TPM holds no paravisor report", verifiers.ErrAbsent)
+	}
+	ak, err := conn.PersistentKey(akHandle)
+	if err != nil {
+		return piece, err
+	}
+	piece.TPM, err = conn.Quote(ak, nonce, c.logPath)
+	return piece, err
+}
+
+func (c *Collector) fetchQuote(ctx context.Context, report []byte) ([]byte, error) {
+	body := `{"report":"` + base64.RawURLEncoding.EncodeToString(report) + `"}`
+	req, err := http.NewRequestWithContext(ctx, http.MethodPost, c.quoteService, bytes.NewReader([]byte(body)))
+	if err != nil {
+		return nil, err
+	}
+	req.Header.Set("Content-Type", "application/json")
+	// The address is link-local, so it is never reached through a proxy.
+	resp, err := (&http.Transport{DisableKeepAlives: true}).RoundTrip(req)
+	if err != nil {
+		return nil, err
+	}
+	defer resp.Body.Close()
+	if resp.StatusCode != http.StatusOK {
+		return nil, fmt.Errorf("HTTP %d", resp.StatusCode)
+	}
+	data, err := io.ReadAll(io.LimitReader(resp.Body, 2*verifiers.MaxReport))
+	if err != nil {
+		return nil, err
+	}
+	var reply struct {
+		Quote string `json:"quote"`
+	}
+	if err := input.JSON(data, &reply); err != nil {
+		return nil, err
+	}
+	if reply.Quote == "" {
+		return nil, errors.New("the reply holds no quote")
+	}
+	return input.Base64(reply.Quote)
+}

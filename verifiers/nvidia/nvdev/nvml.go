@@ -1,0 +1,133 @@
+//go:build linux && cgo
+
+package nvdev
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/NVIDIA/go-nvml/pkg/nvml"
+
+	"github.com/attestgate/attestgate/verifiers"
+)
+
+const modePPCIe = 1
+
+// A gpuLibrary is NVML. Once loaded it stays loaded, because starting it takes
+// seconds on a large server.
+type gpuLibrary struct {
+	path string
+	nvml nvml.Interface
+}
+
+func (l *gpuLibrary) load() error {
+	if l.nvml != nil {
+		return nil
+	}
+	lib := nvml.New(nvml.WithLibraryPath(l.path))
+	switch ret := lib.Init(); ret { //nolint:exhaustive // Every other code is a plain failure.
+	case nvml.SUCCESS:
+	case nvml.ERROR_LIBRARY_NOT_FOUND:
+		return fmt.Errorf("%w: %s cannot be loaded", verifiers.ErrAbsent, l.path)
+	case nvml.ERROR_DRIVER_NOT_LOADED:
+		return fmt.Errorf("%w: the NVIDIA driver is not loaded", verifiers.ErrAbsent)
+	default:
+		return fmt.Errorf("starting NVML: %w", ret)
+	}
+	// Calling a function that the library lacks would end the process.
+	for _, symbol := range []string{
+		"nvmlSystemGetConfComputeState", "nvmlSystemSetConfComputeGpusReadyState", "nvmlSystemGetConfComputeGpusReadyState",
+		"nvmlDeviceGetArchitecture", "nvmlDeviceGetConfComputeGpuCertificate", "nvmlDeviceGetConfComputeGpuAttestationReport",
+	} {
+		if lib.Extensions().LookupSymbol(symbol) != nil {
+			lib.Shutdown()
+			return fmt.Errorf("the NVIDIA driver is too old for confidential computing: it lacks %s", symbol)
+		}
+	}
+	l.nvml = lib
+	return nil
+}
+
+// inspect returns the number of GPUs, after checking that their mode protects
+// what runs on them.
+func (l *gpuLibrary) inspect() (count int, ppcie bool, err error) {
+	if err := l.load(); err != nil {
+		return 0, false, err
+	}
+	count, ret := l.nvml.DeviceGetCount()
+	if ret != nvml.SUCCESS {
+		return 0, false, fmt.Errorf("counting GPUs: %w", ret)
+	}
+	if count == 0 {
+		return 0, false, fmt.Errorf("%w: NVML finds no GPU", verifiers.ErrAbsent)
+	}
+	state, ret := l.nvml.SystemGetConfComputeState()
+	if ret != nvml.SUCCESS {
+		return 0, false, fmt.Errorf("reading the GPUs' confidential-computing mode: %w", ret)
+	}
+	devTools := state.DevToolsMode != 0
+	// Drivers that predate protected PCIe lack this call or refuse it.
+	if l.nvml.Extensions().LookupSymbol("nvmlSystemGetConfComputeSettings") == nil {
+		if settings, ret := l.nvml.SystemGetConfComputeSettings(); ret == nvml.SUCCESS {
+			ppcie, devTools = settings.MultiGpuMode == modePPCIe, devTools || settings.DevToolsMode != 0
+		}
+	}
+	switch {
+	case devTools:
+		return 0, false, errors.New("the GPUs are in devtools mode, which lets the host read their memory; the host must set mode \"on\" or \"ppcie\"")
+	case state.CcFeature == 0 && !ppcie:
+		return 0, false, errors.New("confidential computing is off on the GPUs; the host must set mode \"on\" or \"ppcie\"")
+	}
+	return count, ppcie, nil
+}
+
+func (l *gpuLibrary) collect(index int, nonce [32]byte) (piece verifiers.NVIDIAEvidence, err error) {
+	device, ret := l.nvml.DeviceGetHandleByIndex(index)
+	if ret != nvml.SUCCESS {
+		return piece, ret
+	}
+	if architecture, ret := device.GetArchitecture(); ret != nvml.SUCCESS {
+		return piece, fmt.Errorf("reading its architecture: %w", ret)
+	} else if architecture < nvml.DEVICE_ARCH_HOPPER {
+		return piece, errors.New("it is older than Hopper and cannot attest")
+	}
+	certificate, ret := device.GetConfComputeGpuCertificate()
+	if ret != nvml.SUCCESS {
+		return piece, fmt.Errorf("reading its certificates: %w", ret)
+	}
+	report := nvml.ConfComputeGpuAttestationReport{Nonce: nonce}
+	if ret := device.GetConfComputeGpuAttestationReport(&report); ret != nvml.SUCCESS {
+		return piece, fmt.Errorf("reading its report: %w", ret)
+	}
+	if piece.Chain, err = cut(certificate.AttestationCertChain[:], certificate.AttestationCertChainSize); err != nil {
+		return piece, err
+	}
+	piece.Report, err = cut(report.AttestationReport[:], report.AttestationReportSize)
+	return piece, err
+}
+
+// cut copies the used part of one of the driver's buffers.
+func cut(buffer []byte, size uint32) ([]byte, error) {
+	if size == 0 || int64(size) > int64(len(buffer)) {
+		return nil, fmt.Errorf("the driver reports %d bytes in a buffer of %d", size, len(buffer))
+	}
+	return slices.Clone(buffer[:size]), nil
+}
+
+func (l *gpuLibrary) setReady(ready bool) error {
+	if err := l.load(); err != nil {
+		return err
+	}
+	var want uint32
+	if ready {
+		want = 1
+	}
+	if state, ret := l.nvml.SystemGetConfComputeGpusReadyState(); ret == nvml.SUCCESS && state == want {
+		return nil
+	}
+	if ret := l.nvml.SystemSetConfComputeGpusReadyState(want); ret != nvml.SUCCESS {
+		return fmt.Errorf("setting the GPUs' ready state, which needs root: %w", ret)
+	}
+	return nil
+}

@@ -1,0 +1,82 @@
+package sim
+
+import (
+	"context"
+	"crypto"
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
+	"crypto/rsa"
+	"crypto/sha256"
+	"encoding/binary"
+	"slices"
+
+	"github.com/attestgate/attestgate/verifiers"
+)
+
+const algSHA256 = 0x0b
+
+// TPMSettings are what a simulated TPM has measured.
+type TPMSettings struct {
+	// Image names the software; PCRs 4 and 8 follow from the name.
+	Image      string
+	SecureBoot bool
+}
+
+// A TPM is a simulated TPM whose attestation key has a certificate. For
+// credential activation, use swtpm.
+type TPM struct {
+	device[TPMSettings]
+	ak *authority
+}
+
+// NewTPM returns a new TPM that has booted an image.
+func (w *World) NewTPM(image string) *TPM {
+	t := &TPM{ak: w.issue(w.tpmCA, leafTemplate("Simulated AK"), newKey(elliptic.P256()))}
+	t.settings = TPMSettings{Image: image, SecureBoot: true}
+	return t
+}
+
+// Kind implements [verifiers.Collector].
+func (*TPM) Kind() verifiers.Kind { return verifiers.TPM }
+
+// Collect implements [verifiers.Collector].
+func (t *TPM) Collect(ctx context.Context, nonce []byte) (verifiers.Evidence, error) {
+	settings, err := t.read(ctx)
+	if err != nil {
+		return verifiers.Evidence{}, err
+	}
+	piece := quote(t.ak.key, settings, nonce)
+	piece.Certificates = [][]byte{t.ak.cert.Raw}
+	return verifiers.Evidence{TPM: []verifiers.TPMEvidence{piece}}, nil
+}
+
+// sized returns a TPM2B.
+func sized(data []byte) []byte {
+	return append(binary.BigEndian.AppendUint16(nil, uint16(len(data))), data...)
+}
+
+// quote quotes all 24 SHA-256 PCRs, with an RSA or an EC key.
+func quote(ak crypto.Signer, settings TPMSettings, nonce []byte) verifiers.TPMEvidence {
+	log := newEventLog(crypto.SHA256, algSHA256)
+	log.boot(settings.Image, settings.SecureBoot, 0, 7, 4, 8)
+	piece := verifiers.TPMEvidence{EventLog: log.data}
+	var values [][]byte
+	for index := range 24 {
+		values = append(values, log.register(index))
+		piece.PCRs = append(piece.PCRs, verifiers.PCRValue{Bank: algSHA256, Index: index, Value: values[index]})
+	}
+	piece.Quote = slices.Concat(
+		[]byte("\xffTCG\x80\x18"), sized(append([]byte{0, algSHA256}, make([]byte, 32)...)), sized(nonce),
+		random(8), []byte{0, 0, 0, 1, 0, 0, 0, 0, 1}, make([]byte, 8), // clock, resets, restarts, safe, firmware
+		[]byte{0, 0, 0, 1, 0, algSHA256, 3, 0xff, 0xff, 0xff}, sized(log.sum(values...)))
+	digest := sha256.Sum256(piece.Quote)
+	switch key := ak.(type) {
+	case *rsa.PrivateKey:
+		piece.Signature = append([]byte{0, 0x14, 0, algSHA256}, sized(must(rsa.SignPKCS1v15(rand.Reader, key, crypto.SHA256, digest[:])))...)
+	case *ecdsa.PrivateKey:
+		raw := signRaw(key, digest[:])
+		piece.Signature = slices.Concat([]byte{0, 0x18, 0, algSHA256}, sized(raw[:32]), sized(raw[32:]))
+	}
+	return piece
+}

@@ -1,0 +1,5 @@
+package tdxdev
+
+import "github.com/google/go-tdx-guest/client"
+
+func newDevice() client.Device { return &client.MacOSDevice{} }
