@@ -96,7 +96,12 @@ func (p *Policy) Digest() string {
 }
 
 // Warnings lists what is legal in the policy but probably unsafe.
-func (p *Policy) Warnings() input.Mistakes { return p.warnings }
+func (p *Policy) Warnings() input.Mistakes {
+	if p == nil {
+		return nil
+	}
+	return p.warnings
+}
 
 // Pools returns the names of the pools, in order.
 func (p *Policy) Pools() []string {

@@ -48,7 +48,7 @@ type Agent struct {
 	name    string
 	log     *slog.Logger
 	client  *api.Client
-	devices []*guarded
+	devices []*verifiers.Guarded
 	folder  *folder
 	keys    nodeKeys
 	// changed wakes the renewal loop.
@@ -77,7 +77,7 @@ func New(c Config) (*Agent, error) {
 		return nil, err
 	}
 	for _, collector := range c.Collectors {
-		a.devices = append(a.devices, guard(collector, cmp.Or(c.DeviceTimeout, 30*time.Second)))
+		a.devices = append(a.devices, verifiers.Guard(collector, cmp.Or(c.DeviceTimeout, 30*time.Second)))
 	}
 	if a.folder, err = openFolder(c.StateDir); err != nil {
 		return nil, err

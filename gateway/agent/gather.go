@@ -19,9 +19,9 @@ func (a *Agent) challenge(ctx context.Context) (*api.Challenge, error) {
 	a.mu.Unlock()
 	// A TPM is touched only once the pool is known to require it, so the first
 	// attestation asks twice.
-	var tpm *guarded
+	var tpm *verifiers.Guarded
 	for _, d := range a.required(kinds) {
-		identity, err := d.identity(ctx)
+		identity, err := d.Identity(ctx)
 		if err != nil && !errors.Is(err, verifiers.ErrAbsent) {
 			return nil, fmt.Errorf("%s: %w", d.Kind(), err)
 		} else if identity != nil {
@@ -40,7 +40,7 @@ func (a *Agent) challenge(ctx context.Context) (*api.Challenge, error) {
 	}
 	if tpm != nil && challenge.Credential != nil {
 		// The AK may be pinned or certified, so the gateway has the last word.
-		if err := tpm.activate(ctx, *challenge.Credential); err != nil {
+		if err := tpm.Activate(ctx, *challenge.Credential); err != nil {
 			a.log.Warn("the TPM could not prove its endorsement key", "error", err)
 		}
 	}
@@ -77,9 +77,9 @@ func (a *Agent) gather(ctx context.Context) (req api.AdmissionRequest, err error
 
 // required returns the devices that give the kinds of evidence. On Azure one
 // collector speaks for the CPU and the TPM.
-func (a *Agent) required(kinds []verifiers.Kind) []*guarded {
+func (a *Agent) required(kinds []verifiers.Kind) []*verifiers.Guarded {
 	onAzure := slices.Contains(kinds, verifiers.Azure)
-	return slices.DeleteFunc(slices.Clone(a.devices), func(d *guarded) bool {
+	return slices.DeleteFunc(slices.Clone(a.devices), func(d *verifiers.Guarded) bool {
 		return !slices.Contains(kinds, d.Kind()) || onAzure && d.Kind() != verifiers.Azure && d.Kind() != verifiers.NVIDIA
 	})
 }

@@ -105,7 +105,7 @@ func (a *Agent) setReady(ctx context.Context) {
 	}
 	a.gate.known, a.gate.ready = len(devices) > 0, ready
 	for _, d := range devices {
-		if err := d.setReady(ctx, ready); err != nil && !errors.Is(err, verifiers.ErrAbsent) {
+		if err := d.SetReady(ctx, ready); err != nil && !errors.Is(err, verifiers.ErrAbsent) {
 			a.log.Error("setting the GPUs' ready state failed", "ready", ready, "error", err)
 			a.gate.known = false // so the next answer tries again
 		}

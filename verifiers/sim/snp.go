@@ -110,7 +110,7 @@ func (s *SNP) Collect(ctx context.Context, nonce []byte) (verifiers.Evidence, er
 	copy(report[0x08:], le32(policy))
 	copy(report[0x30:], le32(settings.VMPL))
 	report[0x34], report[0x40] = 1, 1<<5|1 // ECDSA P-384; alias check done and SMT on
-	copy(report[0x90:], measure("snp/"+settings.Image))
+	copy(report[0x90:], launchMeasurement(settings.Image))
 	t := settings.TCB
 	tcb, cpuid := []byte{byte(t.Bootloader), byte(t.TEE), 0, 0, 0, 0, byte(t.SNP), byte(t.Microcode)}, []byte{0x19, 0x01, 1}
 	switch s.product {

@@ -76,8 +76,7 @@ func (t *TDX) Collect(ctx context.Context, nonce []byte) (verifiers.Evidence, er
 	if err != nil {
 		return verifiers.Evidence{}, err
 	}
-	log := newEventLog(crypto.SHA384, 0x0c)
-	log.boot(s.Image, true, 1, 1, 2, 3) // the log counts RTMRs from 1
+	log := tdxLog(s.Image)
 	attributes := uint64(1 << 28)
 	if s.Debug {
 		attributes |= 1
@@ -87,7 +86,7 @@ func (t *TDX) Collect(ctx context.Context, nonce []byte) (verifiers.Evidence, er
 	}
 	svn := func(module int) []byte { return append([]byte{byte(module), 1, Level}, make([]byte, 13)...) }
 	body := slices.Concat(svn(s.ModuleSVN), measure("tdx module"), make([]byte, 48+8), binary.LittleEndian.AppendUint64(nil, attributes),
-		[]byte{0xe7, 2, 6, 0, 0, 0, 0, 0}, measure("tdx firmware"), make([]byte, 3*48),
+		[]byte{0xe7, 2, 6, 0, 0, 0, 0, 0}, mrtd, make([]byte, 3*48),
 		log.register(1), log.register(2), log.register(3), log.register(4), reportData)
 	if s.Version == 5 {
 		body = slices.Concat(le16(3), le32(648), body, svn(s.CurrentModuleSVN), make([]byte, 48))

@@ -58,8 +58,7 @@ func sized(data []byte) []byte {
 
 // quote quotes all 24 SHA-256 PCRs, with an RSA or an EC key.
 func quote(ak crypto.Signer, settings TPMSettings, nonce []byte) verifiers.TPMEvidence {
-	log := newEventLog(crypto.SHA256, algSHA256)
-	log.boot(settings.Image, settings.SecureBoot, 0, 7, 4, 8)
+	log := tpmLog(settings)
 	piece := verifiers.TPMEvidence{EventLog: log.data}
 	var values [][]byte
 	for index := range 24 {

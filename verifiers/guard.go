@@ -1,4 +1,4 @@
-package agent
+package verifiers
 
 import (
 	"context"
@@ -6,26 +6,25 @@ import (
 	"fmt"
 	"sync"
 	"time"
-
-	"github.com/attestgate/attestgate/verifiers"
 )
 
-// A guarded is a collector behind a deadline. A driver call cannot be cancelled,
+// A Guarded is a collector behind a deadline. A driver call cannot be cancelled,
 // so while one is stuck the device's breaker is open: further calls fail at once
 // instead of piling up behind it.
-type guarded struct {
-	verifiers.Collector
+type Guarded struct {
+	Collector
 	timeout time.Duration
 
 	turn  sync.Mutex
 	stuck chan struct{} // closed when the abandoned call returns
 }
 
-func guard(c verifiers.Collector, timeout time.Duration) *guarded {
-	return &guarded{Collector: c, timeout: timeout}
+// Guard puts a collector behind a deadline.
+func Guard(c Collector, timeout time.Duration) *Guarded {
+	return &Guarded{Collector: c, timeout: timeout}
 }
 
-func call[T any](ctx context.Context, g *guarded, f func(context.Context) (T, error)) (T, error) {
+func call[T any](ctx context.Context, g *Guarded, f func(context.Context) (T, error)) (T, error) {
 	var none T
 	g.turn.Lock()
 	defer g.turn.Unlock()
@@ -58,28 +57,30 @@ func call[T any](ctx context.Context, g *guarded, f func(context.Context) (T, er
 	}
 }
 
-// Collect implements [verifiers.Collector].
-func (g *guarded) Collect(ctx context.Context, nonce []byte) (verifiers.Evidence, error) {
-	return call(ctx, g, func(ctx context.Context) (verifiers.Evidence, error) { return g.Collector.Collect(ctx, nonce) })
+// Collect implements [Collector].
+func (g *Guarded) Collect(ctx context.Context, nonce []byte) (Evidence, error) {
+	return call(ctx, g, func(ctx context.Context) (Evidence, error) { return g.Collector.Collect(ctx, nonce) })
 }
 
-// identity returns nil for a device that cannot activate credentials.
-func (g *guarded) identity(ctx context.Context) (identity *verifiers.TPMIdentity, err error) {
-	if tpm, ok := g.Collector.(verifiers.Activator); ok {
+// Identity implements [Activator]. It is nil for any other device than a TPM.
+func (g *Guarded) Identity(ctx context.Context) (identity *TPMIdentity, err error) {
+	if tpm, ok := g.Collector.(Activator); ok {
 		identity, err = call(ctx, g, tpm.Identity)
 	}
 	return identity, err
 }
 
-func (g *guarded) activate(ctx context.Context, credential verifiers.TPMCredential) (err error) {
-	if tpm, ok := g.Collector.(verifiers.Activator); ok {
+// Activate implements [Activator].
+func (g *Guarded) Activate(ctx context.Context, credential TPMCredential) (err error) {
+	if tpm, ok := g.Collector.(Activator); ok {
 		_, err = call(ctx, g, func(ctx context.Context) (struct{}, error) { return struct{}{}, tpm.Activate(ctx, credential) })
 	}
 	return err
 }
 
-func (g *guarded) setReady(ctx context.Context, ready bool) (err error) {
-	if gate, ok := g.Collector.(verifiers.Gate); ok {
+// SetReady implements [Gate]. It does nothing to a device that is no gate.
+func (g *Guarded) SetReady(ctx context.Context, ready bool) (err error) {
+	if gate, ok := g.Collector.(Gate); ok {
 		_, err = call(ctx, g, func(ctx context.Context) (struct{}, error) { return struct{}{}, gate.SetReady(ctx, ready) })
 	}
 	return err

@@ -1,0 +1,74 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+
+	"github.com/spf13/cobra"
+
+	"github.com/attestgate/attestgate/gateway"
+	"github.com/attestgate/attestgate/gateway/api"
+	"github.com/attestgate/attestgate/verifiers/input"
+)
+
+// dataFlag adds the flag that names a gateway's data folder.
+func dataFlag(cmd *cobra.Command) *string {
+	return cmd.Flags().String("data", cmp.Or(os.Getenv("ATTESTGATE_DATA"), "attestgate-data"), "the gateway's data `FOLDER` (or $ATTESTGATE_DATA)")
+}
+
+func gatewayFlag(cmd *cobra.Command) *string {
+	return cmd.Flags().String("gateway", os.Getenv("ATTESTGATE_GATEWAY"), "the gateway's `URL` (or $ATTESTGATE_GATEWAY)")
+}
+
+// adminCommand completes a command that calls a running gateway and prints the
+// result, as JSON or with show.
+func adminCommand[T any](cmd *cobra.Command, call func(*api.Client, []string) (T, error), show func(T)) *cobra.Command {
+	data, address, asJSON := dataFlag(cmd), gatewayFlag(cmd), jsonFlag(cmd)
+	credentialFile := cmd.Flags().String("credential-file", os.Getenv("ATTESTGATE_CREDENTIAL_FILE"),
+		"the admin credential's `FILE` (or $ATTESTGATE_CREDENTIAL_FILE); with --gateway, no data folder is needed")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		client, err := connect(*data, *address, *credentialFile)
+		if err != nil {
+			return err
+		}
+		result, err := call(client, args)
+		switch {
+		case err != nil:
+			return failed(err)
+		case *asJSON:
+			return printJSON(cmd.OutOrStdout(), result)
+		}
+		show(result)
+		return nil
+	}
+	return cmd
+}
+
+// connect returns an admin's client. What the flags leave out comes from the
+// data folder, whose gateway is reached on this machine.
+func connect(data, address, credentialFile string) (*api.Client, error) {
+	const hint = "name the gateway's folder with --data, or give --gateway and --credential-file"
+	credentialFile = cmp.Or(credentialFile, filepath.Join(data, gateway.CredentialFile))
+	credential, err := input.ReadSecret(credentialFile)
+	if err != nil {
+		return nil, fmt.Errorf("%w; %s", err, hint)
+	}
+	if _, err := api.ParseSecret(credential); err != nil {
+		return nil, fmt.Errorf("%s: %w", credentialFile, err)
+	}
+	if address == "" {
+		config, err := gateway.LoadConfig(filepath.Join(data, gateway.ConfigFile))
+		if err != nil {
+			return nil, fmt.Errorf("%w; %s", err, hint)
+		}
+		address = config.URL
+		switch host, port, _ := net.SplitHostPort(config.Listen); host { // LoadConfig has checked it
+		case "", "0.0.0.0", "::", "localhost", "127.0.0.1":
+			address = "https://127.0.0.1:" + port
+		}
+	}
+	return api.NewClient(address, credential)
+}

@@ -1,0 +1,156 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/attestgate/attestgate/gateway/api"
+	"github.com/attestgate/attestgate/policy"
+	"github.com/attestgate/attestgate/verifiers"
+	"github.com/attestgate/attestgate/verifiers/input"
+)
+
+func policyCommand() *cobra.Command {
+	return group("policy", "Write, check and apply the policy", learnCommand(), checkCommand(), applyCommand(), showPolicyCommand())
+}
+
+func loadPolicy(path string) (*policy.Policy, error) {
+	data, err := input.ReadFile(path)
+	if err != nil {
+		return nil, err
+	}
+	p, err := policy.Parse(data)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return p, nil
+}
+
+func printMistakes(w io.Writer, label string, mistakes []input.Mistake) {
+	for _, m := range mistakes {
+		fmt.Fprintf(w, "%s: %s\n", label, printable(m.String()))
+	}
+}
+
+func learnCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "learn PATH...",
+		Short: "Propose a pool from one machine's evidence",
+		Long: `Verify one machine's evidence, as "verify" does, and print a policy with one pool
+that admits it. The pool is marked unreviewed, because evidence shows what a
+machine runs and not that it should.`,
+		Example: "  attestgate policy learn evidence.json --pool h100-eu --jurisdiction EU > policy.yaml",
+	}
+	evidence := evidenceFlags(cmd)
+	pool := cmd.Flags().String("pool", "default", "the pool's `NAME`")
+	jurisdiction := cmd.Flags().String("jurisdiction", "undeclared", "where the pool's machines are, as a `LABEL` such as EU")
+	asJSON := jsonFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, paths []string) error {
+		report, _, err := evidence.verify(cmd, paths)
+		if err != nil {
+			return err
+		}
+		// Missing collateral does not change what authentic evidence says.
+		verdict := policy.Baseline(report)
+		if verdict.Result == policy.Fail || len(report.Unverified) > 0 {
+			printFindings(cmd.ErrOrStderr(), "", verdict.Reasons)
+			exit := &exitError{exitFail, errors.New("nothing is learned from evidence that fails or cannot be authenticated")}
+			if verdict.Result == policy.Unknown {
+				exit.status = exitUnknown
+			}
+			return exit
+		}
+		learned, err := policy.Learn(*pool, *jurisdiction, verdict.Devices)
+		if err != nil {
+			return err
+		}
+		printFindings(cmd.ErrOrStderr(), "warning: ", slices.Concat(verdict.Reasons, slices.DeleteFunc(verdict.Warnings, func(f verifiers.Finding) bool {
+			return f.Code == verifiers.SoftwareUnchecked
+		})))
+		if *asJSON {
+			return printJSON(cmd.OutOrStdout(), api.Policy{Source: learned.Text(), Digest: learned.Digest(), Pools: learned.Pools(), Warnings: learned.Warnings()})
+		}
+		_, err = io.WriteString(cmd.OutOrStdout(), learned.Text())
+		return failed(err)
+	}
+	return cmd
+}
+
+func checkCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "check FILE",
+		Short: "Find mistakes in a policy file",
+		Long: `Report each mistake in a policy with its line and column, and warn of what is
+legal but probably unsafe, such as an image that pins firmware alone.
+
+Exit status: 0 valid, with or without warnings; 1 mistakes; 2 the file cannot be read.`,
+		Args: cobra.ExactArgs(1),
+	}
+	asJSON := jsonFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		p, err := loadPolicy(args[0])
+		mistakes, invalid := errors.AsType[input.Mistakes](err)
+		if err != nil && !invalid {
+			return err
+		}
+		result := struct {
+			Valid    bool            `json:"valid"`
+			Pools    []string        `json:"pools"`
+			Errors   []input.Mistake `json:"errors"`
+			Warnings []input.Mistake `json:"warnings"`
+		}{!invalid, append([]string{}, p.Pools()...), append([]input.Mistake{}, mistakes...), append([]input.Mistake{}, p.Warnings()...)}
+		if out := cmd.OutOrStdout(); *asJSON {
+			if err := printJSON(out, result); err != nil {
+				return err
+			}
+		} else {
+			printMistakes(out, "error", result.Errors)
+			printMistakes(out, "warning", result.Warnings)
+			if result.Valid {
+				fmt.Fprintf(out, "valid; pools: %s\n", orDash(strings.Join(result.Pools, ", ")))
+			}
+		}
+		if invalid {
+			return &exitError{status: exitFail}
+		}
+		return nil
+	}
+	return cmd
+}
+
+func applyCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "apply FILE",
+		Short: "Replace the gateway's policy",
+		Long: `Replace the policy of a running gateway. Every admitted node is judged by the new
+policy at once, and those that it refuses are denied.`,
+		Args: cobra.ExactArgs(1),
+	}
+	unreviewed := cmd.Flags().Bool("accept-unreviewed", false, "apply pools that are still marked unreviewed")
+	return adminCommand(cmd, func(c *api.Client, args []string) (*api.Policy, error) {
+		p, err := loadPolicy(args[0])
+		if _, invalid := errors.AsType[input.Mistakes](err); invalid {
+			return nil, err
+		} else if err != nil {
+			return nil, misused(err)
+		}
+		return c.ApplyPolicy(cmd.Context(), api.PolicyRequest{Source: p.Text(), AcceptUnreviewed: *unreviewed})
+	}, func(p *api.Policy) {
+		printMistakes(cmd.OutOrStdout(), "warning", p.Warnings)
+		fmt.Fprintf(cmd.OutOrStdout(), "applied policy %.12s; pools: %s\n", p.Digest, orDash(strings.Join(p.Pools, ", ")))
+		if len(p.Evicted) > 0 {
+			fmt.Fprintf(cmd.OutOrStdout(), "denied by it: %s\n", strings.Join(p.Evicted, ", "))
+		}
+	})
+}
+
+func showPolicyCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "show", Short: "Print the policy in force", Args: cobra.NoArgs}
+	return adminCommand(cmd, func(c *api.Client, _ []string) (*api.Policy, error) { return c.Policy(cmd.Context()) },
+		func(p *api.Policy) { fmt.Fprint(cmd.OutOrStdout(), p.Source) })
+}
