@@ -1,0 +1,89 @@
+version: "2"
+
+linters:
+  default: standard
+  enable:
+    - bodyclose
+    - depguard
+    - durationcheck
+    - errchkjson
+    - errorlint
+    - exhaustive
+    - forcetypeassert
+    - gosec
+    - misspell
+    - nilerr
+    - nilnil
+    - noctx
+    - nolintlint
+    - rowserrcheck
+    - sqlclosecheck
+    - unconvert
+    - usetesting
+  settings:
+    errcheck:
+      exclude-functions:
+        # Printing is best effort, and closing what was only read loses nothing.
+        - fmt.Fprint
+        - fmt.Fprintf
+        - fmt.Fprintln
+        - crypto/rand.Read
+        - (io.Closer).Close
+        - (io.ReadCloser).Close
+        - (*os.File).Close
+        - (*database/sql.Rows).Close
+        - (net.Conn).Close
+    exhaustive:
+      default-signifies-exhaustive: true
+    gosec:
+      excludes:
+        - G104 # errcheck's job
+        - G115 # wire formats narrow integers on purpose
+        - G304 # reading the files that the user names is the product
+    nolintlint:
+      require-explanation: true
+      require-specific: true
+    depguard:
+      rules:
+        certs:
+          files: ["**/certs/*.go", "!$test"]
+          deny:
+            - {pkg: github.com/attestgate/attestgate, desc: certs imports nothing of the project}
+        verifiers:
+          files: ["**/verifiers/**", "!$test"]
+          deny:
+            - {pkg: github.com/attestgate/attestgate/policy, desc: imports run from policy to verifiers}
+            - {pkg: github.com/attestgate/attestgate/gateway, desc: imports run from gateway to verifiers}
+        policy:
+          files: ["**/policy/*.go", "!$test"]
+          deny:
+            - {pkg: github.com/attestgate/attestgate/gateway, desc: imports run from gateway to policy}
+            - {pkg: os$, desc: policy does no I/O}
+            - {pkg: net, desc: policy does no I/O}
+        node:
+          files: ["**/gateway/agent/**", "**/gateway/api/**", "**/gateway/token/**", "!$test"]
+          deny:
+            - {pkg: github.com/attestgate/attestgate/gateway$, desc: nodes and relying parties do not link the gateway}
+            - {pkg: github.com/attestgate/attestgate/gateway/store, desc: nodes and relying parties do not link the gateway}
+            - {pkg: github.com/attestgate/attestgate/gateway/server, desc: nodes and relying parties do not link the gateway}
+        jwx:
+          files: ["$all", "!**/gateway/token/**"]
+          deny:
+            - {pkg: github.com/lestrrat-go/jwx, desc: only gateway/token imports jwx}
+        product:
+          files: ["$all", "!$test", "!**/integration/**"]
+          deny:
+            - {pkg: github.com/attestgate/attestgate/integration, desc: it is for tests alone}
+  exclusions:
+    rules:
+      # Tests and benchmarks run programs, write files and seed generators of their own choosing.
+      - path: (_test\.go$|^integration/)
+        linters: [gosec]
+
+formatters:
+  enable:
+    - gofmt
+
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0
