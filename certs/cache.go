@@ -22,9 +22,8 @@ const (
 
 // A Record is what storage keeps of one item.
 type Record struct {
-	Key       string    `json:"key"`
-	FetchedAt time.Time `json:"fetched_at"`
-	Issues    [][]byte  `json:"issues"`
+	Item
+	Issues [][]byte `json:"issues"`
 }
 
 // Storage makes a [Cache] durable. It need not be trusted: issues are checked
@@ -45,7 +44,10 @@ type CacheConfig struct {
 	Retry time.Duration
 	// Now is the clock that collateral's dates are compared with.
 	Now func() time.Time
-	Log *slog.Logger
+	// Changed, if set, is called when an item's [Issue.Substance] has changed,
+	// so that verdicts which rest on it can be reviewed. It must not block.
+	Changed func()
+	Log     *slog.Logger
 }
 
 // A Cache holds verified collateral and refreshes it in the background, with
@@ -68,6 +70,7 @@ type slot interface {
 	// the entry is still worth keeping.
 	maintain() bool
 	refetch()
+	record() Record
 }
 
 // NewCache loads what storage holds and starts refreshing. Call Close to stop.
@@ -75,6 +78,9 @@ func NewCache(ctx context.Context, config CacheConfig) (*Cache, error) {
 	config.MaxAge = cmp.Or(config.MaxAge, 6*time.Hour)
 	config.Retry = cmp.Or(config.Retry, 30*time.Second)
 	config.Log = cmp.Or(config.Log, slog.New(slog.DiscardHandler))
+	if config.Changed == nil {
+		config.Changed = func() {}
+	}
 	if config.Now == nil {
 		config.Now = time.Now
 	}
@@ -156,6 +162,18 @@ func (c *Cache) start(s *Service, fetch func()) bool {
 		c.queued[s]--
 	})
 	return true
+}
+
+// waiting explains why a fetch from a service has not ended.
+func (c *Cache) waiting(s *Service, req Request) error {
+	c.mu.Lock()
+	queued := c.queued[s]
+	c.mu.Unlock()
+	if wait := time.Duration(queued) * s.config.Interval; !req.Unmetered && queued > 1 && wait >= time.Second {
+		return fmt.Errorf("waiting for %s, which takes one request every %s; the %d in its queue need about %s",
+			s.Name(), s.config.Interval, queued, wait.Round(time.Second))
+	}
+	return fmt.Errorf("waiting for %s", s.Name())
 }
 
 // lookUp returns the entry for a need, making it from storage on first use.

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 )
@@ -60,7 +61,7 @@ func (e *entry[T]) snapshot() ([]Issue[T], error) {
 	defer e.mu.Unlock()
 	e.used = e.cache.config.Now()
 	if e.err == nil && e.flight != nil {
-		return e.issues, fmt.Errorf("waiting for %s", e.need.Service.Name())
+		return e.issues, e.cache.waiting(e.need.Service, e.need.Request)
 	}
 	return e.issues, e.err
 }
@@ -96,8 +97,7 @@ func (e *entry[T]) run(done chan struct{}) {
 
 	e.mu.Lock()
 	if err == nil {
-		e.issues = merge(e.issues, issue, e.need.Reissued)
-		e.fetchedAt, e.unsaved = config.Now(), true
+		e.accept(issue, config.Now())
 	} else {
 		err = fmt.Errorf("%s: %w", e.need.Service.Name(), err)
 	}
@@ -121,6 +121,25 @@ func (e *entry[T]) run(done chan struct{}) {
 	e.save()
 }
 
+// accept adds an authentic issue. The caller holds e.mu.
+func (e *entry[T]) accept(issue Issue[T], fetchedAt time.Time) {
+	substance := func() string {
+		var all []string
+		for _, held := range e.issues {
+			all = append(all, held.Substance)
+		}
+		return strings.Join(all, "")
+	}
+	before := substance()
+	e.issues, e.unsaved = merge(e.issues, issue, e.need.Reissued), true
+	if fetchedAt.After(e.fetchedAt) {
+		e.fetchedAt = fetchedAt
+	}
+	if substance() != before {
+		e.cache.config.Changed()
+	}
+}
+
 func (e *entry[T]) current(issue Issue[T]) bool {
 	return issue.end().IsZero() || e.cache.config.Now().Before(issue.end())
 }
@@ -130,10 +149,17 @@ func (e *entry[T]) authenticate(reply Reply) (Issue[T], error) {
 	if e.need.Extract != nil {
 		raw, err = e.need.Extract(reply)
 	}
-	var issue Issue[T]
-	if err == nil {
-		issue, err = e.need.Check(raw)
+	if errors.Is(err, ErrNotFound) {
+		return Issue[T]{}, err
+	} else if err != nil {
+		return Issue[T]{}, invalidError{err}
 	}
+	return e.check(raw)
+}
+
+// check authenticates an issue that is new to the cache.
+func (e *entry[T]) check(raw []byte) (Issue[T], error) {
+	issue, err := e.need.Check(raw)
 	switch {
 	case errors.Is(err, ErrNotFound):
 		return issue, err
@@ -174,29 +200,35 @@ func merge[T any](held []Issue[T], issue Issue[T], reissued bool) []Issue[T] {
 // save writes the entry to storage if it has changed. A failed write is tried
 // again by maintain; the issues serve from memory meanwhile.
 func (e *entry[T]) save() {
-	storage := e.cache.config.Storage
-	if storage == nil || !e.saving.TryLock() {
+	if !e.saving.TryLock() {
 		return
 	}
 	defer e.saving.Unlock()
-	e.mu.Lock()
-	record, unsaved := Record{Key: e.need.Key, FetchedAt: e.fetchedAt}, e.unsaved
-	for _, issue := range e.issues {
-		record.Issues = append(record.Issues, issue.raw)
+	if err := e.write(); err != nil {
+		e.cache.config.Log.Warn("storing collateral failed", "item", e.need.What, "error", err)
 	}
+}
+
+// write is save for a caller that holds e.saving.
+func (e *entry[T]) write() error {
+	e.mu.Lock()
+	unsaved := e.unsaved
 	e.unsaved = false
 	e.mu.Unlock()
-	if !unsaved {
-		return
+	if !unsaved || e.cache.config.Storage == nil {
+		return nil
 	}
+	record := e.record()
+	record.Fetching, record.Error = false, ""
 	ctx, cancel := e.cache.saveContext()
 	defer cancel()
-	if err := storage.SaveCollateral(ctx, record); err != nil {
-		e.cache.config.Log.Warn("storing collateral failed", "item", e.need.What, "error", err)
+	err := e.cache.config.Storage.SaveCollateral(ctx, record)
+	if err != nil {
 		e.mu.Lock()
 		e.unsaved = true
 		e.mu.Unlock()
 	}
+	return err
 }
 
 func (e *entry[T]) maintain() bool {

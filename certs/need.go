@@ -61,6 +61,9 @@ type Issue[T any] struct {
 	// Revokes lists what it revokes for good. The issue is kept for as long as
 	// no newer one repeats the whole list.
 	Revokes []string
+	// Substance stands for whatever in the issue can turn a pass into a failure.
+	// It stays the same when only the dates move.
+	Substance string
 
 	raw []byte
 }
@@ -97,6 +100,8 @@ type Query struct {
 	// Grace is how long past its NextUpdate an issue stays usable.
 	Grace    time.Duration
 	Patience Patience
+	// Import, if set, has its issues checked and used as needs come up.
+	Import *Import
 }
 
 // Found is the answer to a need.
@@ -109,13 +114,15 @@ type Found[T any] struct {
 	Seen []T
 	// InGrace is set when Usable rests on [Query.Grace].
 	InGrace bool
-	Err     error
+	// Fetching is set if Err may clear up when a fetch that is under way ends.
+	Fetching bool
+	Err      error
 }
 
 // Resolve meets a need from what was offered, then from the cache, then from
 // the need's service. The cache may be nil.
 func Resolve[T any](ctx context.Context, c *Cache, need Need[T], q Query) Found[T] {
-	var offered []Issue[T]
+	offered := stage(c, need, q.Import)
 	var cause error
 	for _, raw := range need.Offered {
 		issue, err := need.Check(raw)
@@ -149,8 +156,16 @@ func Resolve[T any](ctx context.Context, c *Cache, need Need[T], q Query) Found[
 		case <-ctx.Done():
 		}
 	}
+	fetching := true
+	select {
+	case <-done:
+		fetching = false
+	default:
+	}
 	held, fetchErr = e.snapshot()
-	return choose(need, slices.Concat(offered, held), q, cmp.Or(cause, fetchErr))
+	found = choose(need, slices.Concat(offered, held), q, cmp.Or(cause, fetchErr))
+	found.Fetching = fetching && found.Err != nil
+	return found
 }
 
 // An invalidError marks a document that failed its check.

@@ -57,6 +57,8 @@ type Service struct {
 	breaker *gobreaker.CircuitBreaker[struct{}]
 	slots   chan struct{}
 	meter   *rate.Limiter
+	// turn is held by the one metered request that may wait for the meter.
+	turn chan struct{}
 
 	mu         sync.Mutex
 	quietUntil time.Time // from Retry-After
@@ -103,6 +105,7 @@ func NewService(c ServiceConfig) *Service {
 		}),
 		slots: make(chan struct{}, c.Concurrency),
 		meter: rate.NewLimiter(rate.Every(c.Interval), 1),
+		turn:  make(chan struct{}, 1),
 	}
 }
 
@@ -118,20 +121,10 @@ func (s *Service) call(ctx context.Context, req Request, accept func(Reply) erro
 	if err := s.resting(); err != nil {
 		return err
 	}
-	if !req.Unmetered {
-		if err := s.meter.Wait(ctx); err != nil {
-			return err
-		}
-	}
-	select {
-	case s.slots <- struct{}{}:
-		defer func() { <-s.slots }()
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-	if err := s.resting(); err != nil {
+	if err := s.enter(ctx, !req.Unmetered); err != nil {
 		return err
 	}
+	defer func() { <-s.slots }()
 	_, err := s.breaker.Execute(func() (struct{}, error) {
 		reply, err := s.roundTrip(ctx, req)
 		if err == nil {
@@ -139,6 +132,32 @@ func (s *Service) call(ctx context.Context, req Request, accept func(Reply) erro
 		}
 		return struct{}{}, err
 	})
+	return err
+}
+
+// enter takes a slot. The meter comes after the slot, or requests that queued
+// behind slow ones would all leave at once.
+func (s *Service) enter(ctx context.Context, metered bool) error {
+	if metered {
+		select {
+		case s.turn <- struct{}{}:
+			defer func() { <-s.turn }()
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+	select {
+	case s.slots <- struct{}{}:
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	err := s.resting()
+	if err == nil && metered {
+		err = cmp.Or(s.meter.Wait(ctx), s.resting())
+	}
+	if err != nil {
+		<-s.slots
+	}
 	return err
 }
 

@@ -27,6 +27,8 @@ type admission struct {
 	encryptionKey []byte // PKIX
 	record        store.Attestation
 	report        verifiers.Report
+	// held is set if the evidence fails only for what the node's hold covers.
+	held bool
 }
 
 // Admit verifies evidence, applies the pool's policy, checks enrolment, records,
@@ -36,7 +38,12 @@ func (g *Gateway) Admit(ctx context.Context, c Caller, req api.AdmissionRequest)
 	if err != nil {
 		return api.Grant{}, err
 	}
-	g.verify(ctx, a, s)
+	changes := g.reviews.requested.Load()
+	if err := g.verify(ctx, a, s); err != nil {
+		return api.Grant{}, err
+	}
+	g.catchUp()
+	g.reviewCause(ctx, a)
 
 	// A failure is acted on before waiting for the turn to write.
 	g.mu.Lock()
@@ -47,7 +54,11 @@ func (g *Gateway) Admit(ctx context.Context, c Caller, req api.AdmissionRequest)
 		err = g.update(ctx, func(change *store.Change) (err error) {
 			// The policy or the node may have changed meanwhile.
 			s, verdict, err := g.judge(a)
-			if err == nil {
+			if err == nil && a.held {
+				n := *s.node
+				n.EvidenceAt = a.challenge.IssuedAt
+				change.Attested, change.Spent = []*store.Node{&n}, new(g.spentForm(a.challenge))
+			} else if err == nil {
 				refusal = g.enrol(change, a, s, verdict)
 			}
 			return err
@@ -58,9 +69,14 @@ func (g *Gateway) Admit(ctx context.Context, c Caller, req api.AdmissionRequest)
 	if err == nil {
 		err = refusal
 	}
-	g.noteOutcome(s, err)
+	g.noteOutcome(a, s, err)
 	if err != nil {
 		return api.Grant{}, err
+	}
+	if g.reviews.requested.Load() != changes {
+		// Collateral changed meanwhile, and its review may have missed this pass.
+		g.reviews.request()
+		g.review(context.WithoutCancel(ctx), nil)
 	}
 	return g.Renew(c)
 }
@@ -98,22 +114,23 @@ func (g *Gateway) request() verifiers.Request {
 	}
 }
 
+func (g *Gateway) activated(ekID string, akName, secret []byte) bool {
+	return hmac.Equal(secret, g.activationSecret(ekID, akName))
+}
+
 // verify authenticates the evidence. A node that has passed before never waits
 // for a vendor, and may rest on collateral in grace.
-func (g *Gateway) verify(ctx context.Context, a *admission, s standing) {
-	req := g.request()
+func (g *Gateway) verify(ctx context.Context, a *admission, s standing) (err error) {
 	binding := verifiers.Binding{Challenge: a.record.Challenge, SigningKey: a.record.SigningKey, EncryptionKey: a.record.EncryptionKey}
-	req.Nonces = binding.Nonces(a.record.Evidence)
-	req.Activated = func(ekID string, akName, secret []byte) bool {
-		return hmac.Equal(secret, g.activationSecret(ekID, akName))
-	}
 	passed := s.node != nil && s.node.Pass != nil
-	if passed {
-		req.Patience, req.Grace = certs.Background, g.config.Timers.CollateralGrace
-	}
-	ctx, cancel := context.WithTimeout(ctx, g.config.Timers.VendorWait)
-	defer cancel()
-	a.report = g.suite.Verify(ctx, a.record.Evidence, req)
+	a.report, err = g.examine(ctx, s.current, !passed, func(ctx context.Context, patience certs.Patience) verifiers.Report {
+		req := g.request()
+		req.Nonces, req.Activated, req.Patience = binding.Nonces(a.record.Evidence), g.activated, patience
+		if passed {
+			req.Grace = g.config.Timers.CollateralGrace
+		}
+		return g.suite.Verify(ctx, a.record.Evidence, req)
+	})
 
 	// Grace is for the hardware that passed, not for any that uses its name.
 	if passed && !slices.Equal(hardwareOf(a.report.Devices), hardwareOf(s.node.Pass.Devices)) {
@@ -124,6 +141,7 @@ func (g *Gateway) verify(ctx context.Context, a *admission, s standing) {
 			}
 		}
 	}
+	return err
 }
 
 // judge applies the policy in force, and returns an error unless the evidence
@@ -135,10 +153,17 @@ func (g *Gateway) judge(a *admission) (standing, policy.Verdict, error) {
 		return s, policy.Verdict{}, err
 	}
 	verdict := g.policy.Decide(s.pool, a.report, g.now())
-	if verdict.Result == policy.Fail && s.current {
+	a.held = verdict.Result == policy.Fail && s.current && g.health(s.node).State.Leased() && covers(s.node, a.report, verdict)
+	if a.held {
+		// What the hold does not cover must still be known to be good.
+		if verdict.Reasons = slices.DeleteFunc(verdict.Reasons, func(f verifiers.Finding) bool { return !inconclusive(f) }); len(verdict.Reasons) > 0 {
+			verdict.Result, a.held = policy.Unknown, false
+		}
+	}
+	if verdict.Result == policy.Fail && s.current && !a.held {
 		g.deny(s.node, verdict.Reasons, &a.record)
 	}
-	if verdict.Result != policy.Pass {
+	if verdict.Result != policy.Pass && !a.held {
 		return s, verdict, api.RefuseVerdict(verdict)
 	}
 	// Good evidence held back from before a failure must not undo that failure.
@@ -150,8 +175,17 @@ func (g *Gateway) judge(a *admission) (standing, policy.Verdict, error) {
 
 // noteOutcome logs a refusal and keeps it for the operator, unless the node's
 // state already shows it.
-func (g *Gateway) noteOutcome(s standing, err error) {
+func (g *Gateway) noteOutcome(a *admission, s standing, err error) {
 	problem, refused := errors.AsType[*api.Problem](err)
+	var wanting *verifiers.Evidence
+	if refused && problem.Result == policy.Unknown {
+		// Whoever holds a join token can send this, so little of it is kept.
+		const maxKept = 512 << 10
+		wanting = new(a.record.Evidence.WithoutLogs())
+		if data, err := json.Marshal(wanting); err != nil || len(data) > maxKept {
+			wanting = nil
+		}
+	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if !refused || problem.Code == api.PendingApproval || s.current && problem.Result == policy.Fail {
@@ -162,7 +196,7 @@ func (g *Gateway) noteOutcome(s standing, err error) {
 		g.log.Warn("attestation refused", "node", s.name, "code", problem.Code, "detail", problem.Detail, "reasons", summarise(problem.Reasons))
 	}
 	g.remember(s.name, attempt{
-		pool: s.pool, inconclusive: problem.RetryAfter > 0,
+		pool: s.pool, inconclusive: problem.RetryAfter > 0, evidence: wanting,
 		Attempt: api.Attempt{At: g.now().UTC(), Code: problem.Code, Detail: problem.Detail, Reasons: firstReasons(problem.Reasons)},
 	})
 }
@@ -181,20 +215,25 @@ func summarise(reasons []verifiers.Finding) []string {
 	return lines
 }
 
-// verdictDigest identifies what a pass rests on. It leaves out what changes
-// from one honest attestation to the next: the nonces, and IMA's PCR.
-func verdictDigest(v policy.Verdict) (string, error) {
-	devices := slices.Clone(v.Devices)
+// steady returns devices less what changes from one honest attestation to the
+// next: the nonces, and IMA's PCR.
+func steady(devices []verifiers.Device) []verifiers.Device {
+	devices = slices.Clone(devices)
 	for i := range devices {
 		devices[i].Nonce = ""
 		if tpm, ok := devices[i].Claims.(*verifiers.TPMClaims); ok {
-			steady := *tpm
-			steady.PCRs = maps.Clone(tpm.PCRs)
-			delete(steady.PCRs, 10)
-			devices[i].Claims = &steady
+			claims := *tpm
+			claims.PCRs = maps.Clone(tpm.PCRs)
+			delete(claims.PCRs, 10)
+			devices[i].Claims = &claims
 		}
 	}
+	return devices
+}
+
+// verdictDigest identifies what a pass rests on.
+func verdictDigest(v policy.Verdict) (string, error) {
 	h := sha256.New()
-	err := json.NewEncoder(h).Encode(policy.Verdict{Result: v.Result, Pool: v.Pool, Image: v.Image, Devices: devices})
+	err := json.NewEncoder(h).Encode(policy.Verdict{Result: v.Result, Pool: v.Pool, Image: v.Image, Devices: steady(v.Devices)})
 	return hex.EncodeToString(h.Sum(nil)), err
 }

@@ -6,6 +6,7 @@ import (
 	"encoding/hex"
 	"encoding/json"
 
+	"github.com/attestgate/attestgate/certs"
 	"github.com/attestgate/attestgate/gateway/api"
 	"github.com/attestgate/attestgate/gateway/token"
 	"github.com/attestgate/attestgate/policy"
@@ -29,15 +30,22 @@ func (g *Gateway) Appraise(ctx context.Context, req api.AppraisalRequest) (appra
 	if err != nil {
 		return appraisal, err
 	}
-	bundle := g.suite.Read(req.Files)
-	bundle.Evidence.Add(req.Evidence)
-	// A caller could offer an old CRL or TCB info in place of the gateway's newer one.
-	bundle.Collateral = verifiers.Collateral{Certificates: bundle.Collateral.Certificates}
 	terms := g.request()
 	terms.Nonces = verifiers.SameNonce(nonce)
-	ctx, cancel := context.WithTimeout(ctx, g.config.Timers.VendorWait)
-	defer cancel()
-	report := g.suite.VerifyBundle(ctx, bundle, terms)
+	var bundle *verifiers.Bundle
+	report, err := g.examine(ctx, false, true, func(ctx context.Context, patience certs.Patience) verifiers.Report {
+		if bundle == nil {
+			bundle = g.suite.Read(req.Files)
+			bundle.Evidence.Add(req.Evidence)
+			// A caller could offer an old CRL or TCB info in place of the gateway's newer one.
+			bundle.Collateral = verifiers.Collateral{Certificates: bundle.Collateral.Certificates}
+		}
+		terms.Patience = patience
+		return g.suite.VerifyBundle(ctx, bundle, terms)
+	})
+	if err != nil {
+		return appraisal, err
+	}
 
 	claims := token.Appraisal{
 		Issuer: g.config.URL, IssuedAt: terms.Now.Unix(), Expiry: g.now().Add(g.config.Timers.Entitlement).Unix(),

@@ -120,7 +120,7 @@ func (g *Gateway) approve(a api.Approval, wholePool bool, claimed map[string]str
 	// No verdict from before a revocation, or on other hardware, stands.
 	n.Approved = true
 	if !same || revoked(old) {
-		n.Pass, n.Denial, n.EvidenceAt = nil, nil, g.now().UTC()
+		n.Pass, n.Denial, n.Hold, n.EvidenceAt = nil, nil, nil, g.now().UTC()
 	}
 	return &n, nil
 }

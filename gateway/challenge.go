@@ -31,6 +31,7 @@ func (g *Gateway) Recognise(c Caller) (node, tokenID string, err error) {
 	g.mu.RLock()
 	defer g.mu.RUnlock()
 	if name, ok := g.keyHolders[c.Thumbprint]; ok {
+		g.contacts.heard.Store(name, g.now())
 		return name, "", nil
 	}
 	token, err := g.joinToken(c)
@@ -87,7 +88,7 @@ func (g *Gateway) standing(c Caller, name string) (standing, error) {
 		return s, err
 	}
 	if revoked(s.node) {
-		return s, errRevoked(name)
+		return s, errRevoked(s.node)
 	}
 	return s, nil
 }
@@ -138,7 +139,9 @@ func (g *Gateway) Challenge(c Caller, req api.ChallengeRequest) (reply api.Chall
 	var pool policy.Pool
 	g.mu.RLock()
 	s, err := g.standing(c, req.Node)
-	if err == nil {
+	if err == nil && s.current && s.node.Hold != nil {
+		pool.Evidence = s.node.Hold.Terms.Evidence
+	} else if err == nil {
 		pool, err = g.pool(s.pool)
 	}
 	g.mu.RUnlock()

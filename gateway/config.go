@@ -28,10 +28,13 @@ type Config struct {
 	// its tokens.
 	URL    string `yaml:"url"`
 	Listen string `yaml:"listen"`
+	// AgentCheckListen, if set, is where HAProxy's agent-check is answered.
+	AgentCheckListen string `yaml:"agent_check_listen"`
 	// TLSNames are further host names and addresses for its TLS certificate.
 	TLSNames []string `yaml:"tls_names"`
 	Timers   Timers   `yaml:"timers"`
 	Limits   Limits   `yaml:"limits"`
+	Brake    Brake    `yaml:"brake"`
 	Trust    struct {
 		// TPM lists files of EK or AK authorities, and of pinned AKs.
 		TPM []string `yaml:"tpm"`
@@ -52,6 +55,10 @@ type Timers struct {
 	Entitlement time.Duration `yaml:"entitlement"`
 	// Lease is how long a node stands on its last pass.
 	Lease time.Duration `yaml:"lease"`
+	// Drain is how long a denied node's running streams may go on.
+	Drain time.Duration `yaml:"drain"`
+	// Hold is how long the brake holds an eviction.
+	Hold time.Duration `yaml:"hold"`
 	// CollateralGrace is how long past its next update collateral still serves
 	// hardware that passed before.
 	CollateralGrace time.Duration `yaml:"collateral_grace"`
@@ -63,15 +70,27 @@ type Timers struct {
 	VendorWait time.Duration `yaml:"vendor_wait"`
 }
 
-// Limits are requests a second. Five seconds' worth may come at once.
+// Brake says what a mass eviction is. It must meet both conditions.
+type Brake struct {
+	// Nodes is the fewest nodes that make one.
+	Nodes int `yaml:"nodes"`
+	// Percent is the share of a pool's leases that it must exceed.
+	Percent int `yaml:"percent"`
+}
+
+// Limits bound what callers can ask. Rates are requests a second, and five
+// seconds' worth may come at once.
 type Limits struct {
 	// Node applies to each admitted node.
 	Node int `yaml:"node_rate"`
-	// Secret applies to each join token and each credential.
+	// Secret applies to each credential, and to each join token at each address.
 	Secret int `yaml:"secret_rate"`
 	// Failures applies to each address, and counts only requests that fail to
 	// authenticate.
 	Failures int `yaml:"failure_rate"`
+	// Queue is the most attestations that may wait for their turn. Those of new
+	// keys, and appraisals, are shed once it is half full.
+	Queue int `yaml:"queue"`
 }
 
 func defaultConfig() Config {
@@ -79,9 +98,11 @@ func defaultConfig() Config {
 		Listen: ":8443",
 		Timers: Timers{
 			Challenge: 2 * time.Minute, Evidence: time.Minute, Entitlement: 5 * time.Minute, Lease: time.Hour,
+			Drain: 30 * time.Second, Hold: 24 * time.Hour,
 			CollateralGrace: 7 * 24 * time.Hour, CollateralRefresh: 6 * time.Hour, CollateralRetry: 30 * time.Second, VendorWait: 10 * time.Second,
 		},
-		Limits:     Limits{Node: 20, Secret: 200, Failures: 20},
+		Limits:     Limits{Node: 20, Secret: 200, Failures: 20, Queue: 256},
+		Brake:      Brake{Nodes: 2, Percent: 10},
 		Revocation: suite.Required,
 		Vendors:    suite.DefaultVendors(),
 	}
@@ -136,6 +157,11 @@ func (c *Config) check(positions input.Positions) error {
 	_, _, err = net.SplitHostPort(c.Listen)
 	require(err == nil, "listen", "want an address such as :8443 or 10.0.0.5:8443, got %q", c.Listen)
 
+	_, _, err = net.SplitHostPort(c.AgentCheckListen)
+	require(err == nil || c.AgentCheckListen == "", "agent_check_listen", "want an address such as :8444, got %q", c.AgentCheckListen)
+	require(c.Brake.Nodes >= 1, "brake.nodes", "want at least 1")
+	require(c.Brake.Percent <= 100, "brake.percent", "want 0 to 100; at 100 nothing is held")
+	require(c.Limits.Queue >= 2, "limits.queue", "want at least 2")
 	t := c.Timers
 	require(t.Challenge >= time.Second, "timers.challenge", "want at least 1s")
 	require(t.Evidence >= 100*time.Millisecond, "timers.evidence", "want at least 100ms")

@@ -82,7 +82,7 @@ func (g *Gateway) checkOwners(name string, ids []string) error {
 // it from a machine that is serving, or that an admin has just approved. The
 // caller holds g.mu.
 func (g *Gateway) displaces(n *store.Node, ids []string) bool {
-	return n != nil && (g.health(n).State.Serving() || n.Approved && n.Pass == nil) && !overlap(n.Hardware, ids)
+	return n != nil && (g.health(n).State.Leased() || n.Approved && n.Pass == nil) && !overlap(n.Hardware, ids)
 }
 
 // enrol decides what evidence that passed does to a node, and fills in the
@@ -120,17 +120,23 @@ func (g *Gateway) admit(change *store.Change, a *admission, s standing, verdict 
 	}
 	change.Spent = new(g.spentForm(a.challenge))
 	old := s.node
+	n.Draining = old != nil && old.Draining
 	if old != nil && old.Candidate != nil && !slices.Equal(old.Candidate.Hardware, ids) {
 		n.Candidate = old.Candidate
 	}
-	if old != nil && old.Key == n.Key && old.Denial == nil && old.Candidate == n.Candidate && old.Pass != nil && old.Pass.Digest == digest &&
+	if old != nil && old.Key == n.Key && old.Denial == nil && old.Hold == nil && old.Candidate == n.Candidate && old.Pass != nil && old.Pass.Digest == digest &&
 		bytes.Equal(old.Pass.EncryptionKey, a.encryptionKey) {
+		n.Pass.Evidence, n.Pass.EvidenceDigest = old.Pass.Evidence, old.Pass.EvidenceDigest
 		if inGrace(old.Pass) == inGrace(n.Pass) {
 			change.Attested = []*store.Node{n}
 		} else {
 			change.Nodes = []*store.Node{n}
 		}
 		return nil
+	}
+	n.Pass.Evidence = a.record.Evidence
+	if n.Pass.EvidenceDigest, err = store.Digest(a.record.Evidence); err != nil {
+		return err
 	}
 	if !isHardware(old, ids) {
 		approval := g.event(eventApproved, s.name, s.token.ID)
@@ -159,7 +165,7 @@ func (g *Gateway) wait(change *store.Change, a *admission, s standing, verdict p
 	switch {
 	case s.current && n.Pass != nil:
 		// The node itself says that its hardware has changed, so its lease ends.
-		n.Pass, n.Denial = nil, nil
+		n.Pass, n.Denial, n.Hold = nil, nil, nil
 		g.putNow(n, event)
 	case old != nil && slices.Equal(old.Hardware, ids):
 		g.put(s.name, n) // only the time is new, and it need not outlast a restart

@@ -51,13 +51,17 @@ type committer interface {
 
 // A Gateway is an open data folder. It is safe for concurrent use.
 type Gateway struct {
-	config Config
-	now    func() time.Time
-	log    *slog.Logger
-	keys   *keys.Keys
-	signer *token.Signer
-	store  *store.Store
-	suite  *suite.Suite
+	config   Config
+	now      func() time.Time
+	log      *slog.Logger
+	keys     *keys.Keys
+	signer   *token.Signer
+	store    *store.Store
+	suite    *suite.Suite
+	cache    *certs.Cache
+	queue    *queue
+	reviews  reviews
+	contacts contacts
 
 	closers []func() error
 	stop    context.CancelFunc
@@ -82,6 +86,8 @@ func Open(ctx context.Context, dir string, config Config, options Options) (_ *G
 	if g.now == nil {
 		g.now = time.Now
 	}
+	g.queue, g.reviews.due = newQueue(config.Limits.Queue), make(chan struct{}, 1)
+	g.contacts.started = g.now()
 	defer func() {
 		if err != nil {
 			err = errors.Join(err, g.release())
@@ -105,12 +111,16 @@ func Open(ctx context.Context, dir string, config Config, options Options) (_ *G
 	}
 	// A crash may have come between storing a policy and its evictions.
 	g.mu.Lock()
-	g.rejudge(g.now())
+	g.rejudge(g.policy, nil)
+	g.announceAll()
 	g.mu.Unlock()
+	g.reviews.request() // or between storing collateral and its evictions
 
 	background, stop := context.WithCancel(context.WithoutCancel(ctx))
 	g.stop = stop
 	g.work.Go(func() { g.recordBacklog(background) })
+	g.work.Go(func() { g.keepReviewing(background) })
+	g.work.Go(func() { g.keepTime(background) })
 	return g, nil
 }
 
@@ -144,16 +154,17 @@ func (g *Gateway) openSuite(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	cache, err := certs.NewCache(ctx, certs.CacheConfig{
+	g.cache, err = certs.NewCache(ctx, certs.CacheConfig{
 		Storage: g.store, MaxAge: g.config.Timers.CollateralRefresh, Retry: g.config.Timers.CollateralRetry, Now: g.now, Log: g.log,
+		Changed: g.reviews.request,
 	})
 	if err != nil {
 		return err
 	}
-	g.closers = append(g.closers, func() error { cache.Close(); return nil })
+	g.closers = append(g.closers, func() error { g.cache.Close(); return nil })
 	g.suite, err = suite.New(suite.Config{
 		Trust: certs.Anchors{Certificates: g.keys.SimulationRoots}, TPMTrust: tpmTrust,
-		Cache: cache, Vendors: g.config.Vendors, Offline: g.config.Offline,
+		Cache: g.cache, Vendors: g.config.Vendors, Offline: g.config.Offline,
 	})
 	return err
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/attestgate/attestgate/gateway/api"
 	"github.com/attestgate/attestgate/gateway/store"
 	"github.com/attestgate/attestgate/policy"
+	"github.com/attestgate/attestgate/verifiers"
 )
 
 // maxAttempts bounds the names whose last refused attempt is remembered.
@@ -16,7 +17,7 @@ const maxAttempts = 1024
 // memory is the state from which requests are answered. Gateway.mu guards it.
 type memory struct {
 	policy *policy.Policy
-	// nextEnd is when an image of the policy next ends, or zero.
+	// nextEnd is when an image of the policy or a hold next ends, or zero.
 	nextEnd time.Time
 	secrets map[string]store.Secret
 	nodes   map[string]*store.Node
@@ -28,6 +29,7 @@ type memory struct {
 	sweptAt   time.Time
 	attempts  map[string]attempt
 	unwritten backlog
+	feed      feed
 	// storeFailing is set from a failed write until the next that succeeds.
 	storeFailing bool
 }
@@ -38,6 +40,8 @@ type attempt struct {
 	pool string
 	// inconclusive is set if the node was told to come back, not turned away.
 	inconclusive bool
+	// evidence is kept if collateral was missing, to tell what is needed.
+	evidence *verifiers.Evidence
 }
 
 // A backlog is what the database may not yet agree with memory about.
@@ -52,10 +56,10 @@ func (b backlog) empty() bool { return len(b.nodes)+len(b.secrets)+len(b.events)
 func newMemory(state store.State) memory {
 	m := memory{
 		secrets: map[string]store.Secret{}, nodes: map[string]*store.Node{}, keyHolders: map[string]string{}, owners: map[string]string{},
-		spent: map[string]time.Time{}, attempts: map[string]attempt{},
+		spent: map[string]time.Time{}, attempts: map[string]attempt{}, feed: newFeed(),
 	}
 	for _, n := range state.Nodes {
-		m.put(n.Name, n)
+		m.index(n.Name, n)
 	}
 	for _, s := range state.Secrets {
 		m.secrets[s.ID] = s
@@ -66,8 +70,13 @@ func newMemory(state store.State) memory {
 	return m
 }
 
-// put replaces a node, or removes it if n is nil.
-func (m *memory) put(name string, n *store.Node) {
+// put replaces a node, or removes it if n is nil, and tells those who follow it.
+func (g *Gateway) put(name string, n *store.Node) {
+	g.index(name, n)
+	g.announce(name)
+}
+
+func (m *memory) index(name string, n *store.Node) {
 	if old := m.nodes[name]; old != nil {
 		delete(m.keyHolders, old.Key)
 		for _, id := range old.Hardware {
@@ -90,10 +99,10 @@ func (m *memory) put(name string, n *store.Node) {
 }
 
 // putNow replaces a node ahead of the database, as a denial must.
-func (m *memory) putNow(n *store.Node, events ...store.Event) {
-	m.put(n.Name, n)
-	m.unwritten.nodes = append(m.unwritten.nodes, n.Name)
-	m.unwritten.events = append(m.unwritten.events, events...)
+func (g *Gateway) putNow(n *store.Node, events ...store.Event) {
+	g.put(n.Name, n)
+	g.unwritten.nodes = append(g.unwritten.nodes, n.Name)
+	g.unwritten.events = append(g.unwritten.events, events...)
 }
 
 // spend marks a challenge as used, and reports whether it was fresh.

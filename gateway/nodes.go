@@ -22,25 +22,28 @@ func (g *Gateway) describe(name string) (api.Node, bool) {
 		node.Attempt = &a.Attempt
 	}
 	if n == nil {
-		node.NodeHealth, node.Pool = api.NodeHealth{Name: name, State: api.Denied, Reason: a.Code, Simulated: g.Simulated()}, a.pool
+		node.NodeHealth = api.NodeHealth{Name: name, Pool: a.pool, State: api.Denied, Reason: a.Code, Simulated: g.Simulated()}
 		if a.inconclusive {
 			node.State = api.Pending
 		}
 		return node, attempted
 	}
-	node.NodeHealth, node.Pool, node.Hardware = g.health(n), n.Pool, append(node.Hardware, n.Hardware...)
+	node.NodeHealth, node.Hardware = g.health(n), append(node.Hardware, n.Hardware...)
 	if n.Candidate != nil {
 		node.Waiting = n.Candidate.Hardware
 	}
+	node.Drained = n.Draining
 	if n.Denial != nil {
 		node.Reasons = n.Denial.Reasons
+	} else if n.Hold != nil {
+		node.Reasons = firstReasons(n.Hold.Reasons)
 	}
 	return node, true
 }
 
 // Nodes lists the nodes by name.
 func (g *Gateway) Nodes() []api.Node {
-	g.endImages()
+	g.catchUp()
 	g.mu.RLock()
 	defer g.mu.RUnlock()
 	names := slices.AppendSeq(slices.Collect(maps.Keys(g.nodes)), maps.Keys(g.attempts))
@@ -56,7 +59,7 @@ func (g *Gateway) Nodes() []api.Node {
 // Node returns one node with its claims and, if the database answers, its
 // history. The claims are those that wait for approval, if any do.
 func (g *Gateway) Node(ctx context.Context, name string) (api.Node, error) {
-	g.endImages()
+	g.catchUp()
 	g.mu.RLock()
 	node, ok := g.describe(name)
 	n := g.nodes[name]
@@ -81,13 +84,14 @@ func (g *Gateway) Node(ctx context.Context, name string) (api.Node, error) {
 	return node, nil
 }
 
-// RevokeNode denies a node at once and bans its devices under any name.
-func (g *Gateway) RevokeNode(ctx context.Context, admin Admin, name string) (api.Node, error) {
+// RevokeNode denies a node at once and bans its devices under any name. With cut,
+// its running streams end without draining, also if it was revoked before.
+func (g *Gateway) RevokeNode(ctx context.Context, admin Admin, name string, cut bool) (api.Node, error) {
 	g.mu.Lock()
 	n := g.nodes[name]
-	if n != nil && !revoked(n) {
+	if n != nil && (!revoked(n) || cut && !n.Denial.Cut) {
 		next := *n
-		next.Denial, next.Candidate = &store.Denial{At: g.now().UTC(), Revoked: true}, nil
+		next.Denial, next.Candidate, next.Hold = &store.Denial{At: g.now().UTC(), Revoked: true, Cut: cut}, nil, nil
 		if !n.Approved && n.Candidate != nil {
 			next.Hardware = slices.DeleteFunc(slices.Clone(n.Candidate.Hardware), func(id string) bool { return g.owners[id] != "" })
 		}
@@ -102,6 +106,28 @@ func (g *Gateway) RevokeNode(ctx context.Context, admin Admin, name string) (api
 		return node, api.Refuse(api.NotFound, "no enrolled or waiting node is named %.80q", name)
 	}
 	return node, g.flushRevocation(ctx)
+}
+
+// SetDraining keeps new requests from a node, or lets it take them again. The
+// node goes on attesting meanwhile, and the setting outlasts its reboots.
+func (g *Gateway) SetDraining(ctx context.Context, admin Admin, name string, draining bool) (api.Node, error) {
+	err := g.update(ctx, func(c *store.Change) error {
+		n := g.nodes[name]
+		if n == nil {
+			return errNoNode(name)
+		}
+		if next, kind := *n, eventResumed; n.Draining != draining {
+			if next.Draining = draining; draining {
+				kind = eventDrained
+			}
+			c.Nodes, c.Events = []*store.Node{&next}, []store.Event{g.event(kind, name, admin.id)}
+		}
+		return nil
+	}, nil)
+	g.mu.RLock()
+	defer g.mu.RUnlock()
+	node, _ := g.describe(name)
+	return node, err
 }
 
 // RemoveNode forgets a node, and returns it as it was.

@@ -23,7 +23,7 @@ func (g *Gateway) Policy() (api.Policy, error) {
 }
 
 // ApplyPolicy replaces the policy, and at once denies every node whose standing
-// claims it refuses.
+// claims it refuses, unless the brake holds them.
 func (g *Gateway) ApplyPolicy(ctx context.Context, admin Admin, req api.PolicyRequest) (api.Policy, error) {
 	next, err := policy.Parse([]byte(req.Source))
 	if err != nil {
@@ -44,13 +44,14 @@ func (g *Gateway) ApplyPolicy(ctx context.Context, admin Admin, req api.PolicyRe
 		}
 		return nil
 	}, func() {
+		before := g.policy
 		g.policy = next
-		applied.Evicted = g.rejudge(g.now())
+		applied.Evicted, applied.Held = g.rejudge(before, nil)
 	})
 	if err != nil {
 		return api.Policy{}, err
 	}
 	_ = g.flush(ctx) // the evictions follow from the stored policy, so a restart repeats them
-	g.log.Info("policy applied", "digest", applied.Digest, "evicted", len(applied.Evicted))
+	g.log.Info("policy applied", "digest", applied.Digest, "evicted", len(applied.Evicted), "held", len(applied.Held))
 	return applied, nil
 }

@@ -26,6 +26,12 @@ const (
 	eventApproved     = "approved"
 	eventRevoked      = "revoked"
 	eventRemoved      = "removed"
+	eventHeld         = "eviction_held"
+	eventHoldLifted   = "hold_lifted"
+	eventConfirmed    = "eviction_confirmed"
+	eventDrained      = "drained"
+	eventResumed      = "resumed"
+	eventImported     = "collateral_imported"
 	eventPolicy       = "policy_applied"
 	eventTokenCreated = "join_token_created"
 	eventTokenRevoked = "join_token_revoked"
@@ -105,7 +111,7 @@ func (g *Gateway) update(ctx context.Context, decide func(*store.Change) error, 
 	}
 	for name, n := range before {
 		if g.nodes[name] != n {
-			// A denial came while the change was being written, and it wins.
+			// A denial or a hold came while the change was being written, and it wins.
 			g.requeue(backlog{}, change, before)
 			return api.Refuse(api.Conflict, "node %q changed while this request was being recorded; try again", name)
 		}
@@ -179,7 +185,7 @@ func (g *Gateway) recordBacklog(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		case <-tick.C:
-			g.endImages()
+
 			_ = g.flush(ctx) // update has logged it, and the next tick tries again
 		}
 	}

@@ -122,7 +122,7 @@ func (g *Gateway) RevokeJoinToken(ctx context.Context, admin Admin, id string) (
 // flushRevocation writes an admin's revocation, which already holds in memory.
 func (g *Gateway) flushRevocation(ctx context.Context) error {
 	if g.flush(ctx) != nil {
-		return api.Refuse(api.StoreUnavailable, "the revocation is in force but not yet in the database, so a restart would lose it; repeat the command until it succeeds")
+		return api.Refuse(api.StoreUnavailable, "the denial is in force but not yet in the database, so a restart would lose it; repeat the command until it succeeds")
 	}
 	return nil
 }

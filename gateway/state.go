@@ -1,13 +1,12 @@
 package gateway
 
 import (
-	"maps"
+	"context"
 	"slices"
 	"time"
 
 	"github.com/attestgate/attestgate/gateway/api"
 	"github.com/attestgate/attestgate/gateway/store"
-	"github.com/attestgate/attestgate/policy"
 	"github.com/attestgate/attestgate/verifiers"
 )
 
@@ -16,27 +15,37 @@ const overdueAfter = 3
 
 func revoked(n *store.Node) bool { return n != nil && n.Denial != nil && n.Denial.Revoked }
 
-func errRevoked(name string) *api.Problem {
-	return api.Refuse(api.NodeRevoked, "node %q was revoked, and only an admin can let it back in", name)
+func errRevoked(n *store.Node) *api.Problem {
+	problem := api.Refuse(api.NodeRevoked, "node %q was revoked, and only an admin can let it back in", n.Name)
+	problem.Cut = n.Denial.Cut
+	return problem
 }
 
 func inGrace(p *store.Pass) bool {
 	return slices.ContainsFunc(p.Warnings, func(f verifiers.Finding) bool { return f.Code == verifiers.CollateralInGrace })
 }
 
+func seconds(d time.Duration) int64 { return int64(max(d, 0) / time.Second) }
+
 // health derives a node's state from its record and the time.
 func (g *Gateway) health(n *store.Node) api.NodeHealth {
-	h := api.NodeHealth{Name: n.Name, Simulated: g.Simulated()}
+	now := g.now()
+	h := api.NodeHealth{Name: n.Name, Pool: n.Pool, Simulated: g.Simulated()}
 	if n.Pass != nil {
-		h.EvidenceAt = n.EvidenceAt
+		h.EvidenceAt, h.EvidenceAgeSeconds = n.EvidenceAt, seconds(now.Sub(n.EvidenceAt))
 	}
 	if n.Pass != nil && n.Denial == nil {
+		end := n.EvidenceAt.Add(g.config.Timers.Lease)
+		if n.Hold != nil && g.holdEnd(n.Hold).Before(end) {
+			end = g.holdEnd(n.Hold)
+		}
 		// Tokens and certificates count in whole seconds, and end with the lease.
-		h.LeaseEndsAt = n.EvidenceAt.Add(g.config.Timers.Lease).Truncate(time.Second)
+		h.LeaseEndsAt = end.Truncate(time.Second)
+		h.LeaseLeftSeconds = seconds(h.LeaseEndsAt.Sub(now))
 	}
-	switch now := g.now(); {
+	switch {
 	case revoked(n):
-		h.State, h.Reason = api.Denied, api.NodeRevoked
+		h.State, h.Reason, h.Cut = api.Denied, api.NodeRevoked, n.Denial.Cut
 	case n.Candidate != nil && !now.Before(h.LeaseEndsAt) && (n.Denial == nil || n.Candidate.SeenAt.After(n.Denial.At)):
 		h.State, h.Reason = api.Pending, api.PendingApproval
 	case n.Denial != nil:
@@ -45,6 +54,10 @@ func (g *Gateway) health(n *store.Node) api.NodeHealth {
 		h.State, h.Reason = api.Pending, api.AwaitingEvidence
 	case !now.Before(h.LeaseEndsAt):
 		h.State, h.Reason = api.Expired, api.LeaseExpired
+	case n.Draining:
+		h.State, h.Reason = api.Draining, api.NodeDraining
+	case n.Hold != nil:
+		h.State, h.Reason = api.Degraded, api.EvictionHeld
 	case now.Sub(n.EvidenceAt) > overdueAfter*g.config.Timers.Evidence:
 		h.State, h.Reason = api.Degraded, api.EvidenceOverdue
 	case inGrace(n.Pass):
@@ -59,10 +72,8 @@ func (g *Gateway) health(n *store.Node) api.NodeHealth {
 // again is not a new event. The caller holds g.mu.
 func (g *Gateway) deny(n *store.Node, reasons []verifiers.Finding, cause *store.Attestation) {
 	denied := *n
-	denied.Denial = &store.Denial{At: g.now().UTC(), Reasons: firstReasons(reasons)}
-	if n.Denial != nil && slices.EqualFunc(n.Denial.Reasons, denied.Denial.Reasons, func(a, b verifiers.Finding) bool {
-		return a.Code == b.Code && a.Device == b.Device && a.Field == b.Field
-	}) {
+	denied.Denial, denied.Hold = &store.Denial{At: g.now().UTC(), Reasons: firstReasons(reasons)}, nil
+	if n.Denial != nil && slices.EqualFunc(n.Denial.Reasons, denied.Denial.Reasons, sameCause) {
 		g.putNow(&denied)
 		return
 	}
@@ -72,29 +83,14 @@ func (g *Gateway) deny(n *store.Node, reasons []verifiers.Finding, cause *store.
 	g.log.Warn("node denied", "node", n.Name, "reasons", summarise(reasons))
 }
 
-// rejudge applies the policy in force to every standing verdict, and returns the
-// nodes that it denied. The caller holds g.mu.
-func (g *Gateway) rejudge(now time.Time) []string {
-	var evicted []string
-	for _, name := range slices.Sorted(maps.Keys(g.nodes)) {
-		n := g.nodes[name]
-		if n.Pass == nil || n.Denial != nil {
-			continue
-		}
-		if verdict := g.policy.Decide(n.Pool, verifiers.Report{Devices: n.Pass.Devices}, now); verdict.Result != policy.Pass {
-			g.deny(n, verdict.Reasons, nil)
-			evicted = append(evicted, name)
-		}
-	}
-	g.nextEnd, _ = g.policy.NextEnd(now)
-	return evicted
+func errNoNode(name string) *api.Problem {
+	return api.Refuse(api.NotFound, "no node is named %.80q", name)
 }
 
-// endImages denies the nodes of any image whose end has come. Whatever reads a
+// catchUp acts on any end of an image or a hold that has come. Whatever reads a
 // node's state calls it first, so that no answer is late.
-func (g *Gateway) endImages() {
-	now := g.now()
-	due := func() bool { return !g.nextEnd.IsZero() && !now.Before(g.nextEnd) }
+func (g *Gateway) catchUp() {
+	due := func() bool { return !g.nextEnd.IsZero() && !g.now().Before(g.nextEnd) }
 	g.mu.RLock()
 	wasDue := due()
 	g.mu.RUnlock()
@@ -104,43 +100,23 @@ func (g *Gateway) endImages() {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if due() {
-		g.rejudge(now)
+		g.rejudge(g.policy, nil)
 	}
 }
 
-// NodeHealth returns a node's standing.
-func (g *Gateway) NodeHealth(name string) (api.NodeHealth, error) {
-	g.endImages()
-	g.mu.RLock()
-	defer g.mu.RUnlock()
-	n := g.nodes[name]
-	if n == nil {
-		return api.NodeHealth{}, errNoNode(name)
-	}
-	return g.health(n), nil
-}
-
-func errNoNode(name string) *api.Problem {
-	return api.Refuse(api.NotFound, "no node is named %.80q", name)
-}
-
-// Health returns the gateway's own state.
-func (g *Gateway) Health() api.Health {
-	g.endImages()
-	g.mu.RLock()
-	defer g.mu.RUnlock()
-	h := api.Health{Status: "ok", Database: "ok", Simulated: g.Simulated(), Policy: g.policy.Digest(), Nodes: map[api.State]int{}, Vendors: []api.VendorHealth{}}
-	if g.storeFailing {
-		h.Status, h.Database = "degraded", "failing"
-	}
-	for _, n := range g.nodes {
-		h.Nodes[g.health(n).State]++
-	}
-	for _, service := range g.suite.Services() {
-		vendor := api.VendorHealth{Name: service.Name(), Breaker: service.Breaker()}
-		if h.Vendors = append(h.Vendors, vendor); vendor.Breaker == "open" {
-			h.Status = "degraded"
+// keepTime announces the changes of state that only the passing of time makes.
+func (g *Gateway) keepTime(ctx context.Context) {
+	tick := time.NewTicker(250 * time.Millisecond)
+	defer tick.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-tick.C:
+			g.catchUp()
+			g.mu.Lock()
+			g.announceAll()
+			g.mu.Unlock()
 		}
 	}
-	return h
 }

@@ -96,6 +96,23 @@ func (e *Evidence) Add(other Evidence) {
 	e.Azure = append(e.Azure, other.Azure...)
 }
 
+// WithoutLogs returns e less its event logs, which are most of its size and have
+// no bearing on the collateral that it needs.
+func (e *Evidence) WithoutLogs() Evidence {
+	var bare Evidence
+	bare.Add(*e)
+	for i := range bare.TPM {
+		bare.TPM[i].EventLog = nil
+	}
+	for i := range bare.TDX {
+		bare.TDX[i].EventLog = nil
+	}
+	for i := range bare.Azure {
+		bare.Azure[i].TPM.EventLog = nil
+	}
+	return bare
+}
+
 // Count returns the number of pieces in e.
 func (e *Evidence) Count() int {
 	return len(e.NVIDIA) + len(e.TPM) + len(e.SNP) + len(e.TDX) + len(e.Azure)

@@ -36,6 +36,9 @@ const (
 	ImageExpired        Code = "image_expired"
 	RuleFailed          Code = "rule_failed"
 	PolicyError         Code = "policy_error"
+	// CertificateHold is a revocation that can be lifted. It is a warning where
+	// the configuration allows holds.
+	CertificateHold Code = "certificate_hold"
 )
 
 // Reasons that make a result "unknown".
@@ -52,9 +55,9 @@ const (
 	SoftwareUnchecked   Code = "software_unchecked"
 	LogMismatch         Code = "log_mismatch"
 	CollateralInGrace   Code = "collateral_in_grace"
-	CertificateHold     Code = "certificate_hold"
-	FileSkipped         Code = "file_skipped"
-	Simulated           Code = "simulated"
+
+	FileSkipped Code = "file_skipped"
+	Simulated   Code = "simulated"
 )
 
 // Inconclusive reports whether a reason with this code leaves the result
@@ -103,12 +106,12 @@ func (f Finding) String() string {
 
 // A Report is what verification found. It is not a decision.
 type Report struct {
-	Reasons  []Finding
-	Warnings []Finding
-	Devices  []Device
+	Reasons  []Finding `json:"reasons,omitempty"`
+	Warnings []Finding `json:"warnings,omitempty"`
+	Devices  []Device  `json:"devices"`
 	// Unverified lists the kinds of which some piece was given but could not be
 	// authenticated, so that policy does not take them for missing.
-	Unverified []Kind
+	Unverified []Kind `json:"unverified,omitempty"`
 }
 
 // Add appends other to r, leaving out findings that r already has.

@@ -60,6 +60,18 @@ type Request struct {
 	// endorsement key with the given id and the attestation key with the given
 	// name. If nil, no attestation key is trusted through its EK.
 	Activated func(ekID string, akName, secret []byte) bool
+	// Coming also asks for the collateral that the devices will need after an
+	// update. What is missing of it is among the reasons.
+	Coming Coming
+}
+
+// Coming describes updates that devices have yet to get.
+type Coming struct {
+	Drivers    []string `json:"drivers,omitempty"`
+	VBIOS      []string `json:"vbios,omitempty"`
+	SwitchBIOS []string `json:"switch_bios,omitempty"`
+	// SNPTCB holds levels to rise to. A chip keeps any level that is higher.
+	SNPTCB []SNPTCB `json:"snp_tcb,omitempty"`
 }
 
 // ErrAbsent is wrapped by the error of a collector that finds no hardware of

@@ -6,6 +6,8 @@ import (
 	"errors"
 	"net/http"
 	"net/url"
+
+	"github.com/attestgate/attestgate/verifiers/suite"
 )
 
 // Challenge asks for a challenge for the node that holds key.
@@ -21,6 +23,12 @@ func (c *Client) Admit(ctx context.Context, key *ecdsa.PrivateKey, req Admission
 // Renew gets a new entitlement within the lease, on proof of the key alone.
 func (c *Client) Renew(ctx context.Context, key *ecdsa.PrivateKey) (*Grant, error) {
 	return do[Grant](ctx, c, call{method: http.MethodPost, path: "/v1/renewals", key: key})
+}
+
+// Watch returns a node's standing once its version is not the one given, or
+// after at most [WatchTime]. It also tells the gateway that the node is alive.
+func (c *Client) Watch(ctx context.Context, key *ecdsa.PrivateKey, version string) (*NodeHealth, error) {
+	return post[NodeHealth](ctx, c, http.MethodPost, "/v1/watches", key, Watch{Version: version})
 }
 
 // Appraise asks for a verdict on evidence. A verdict of fail or unknown is an
@@ -41,6 +49,11 @@ func (c *Client) Health(ctx context.Context) (*Health, error) {
 // NodeHealth returns a node's standing, whether or not it may serve.
 func (c *Client) NodeHealth(ctx context.Context, name string) (*NodeHealth, error) {
 	return do[NodeHealth](ctx, c, call{method: http.MethodGet, path: "/v1/nodes/" + url.PathEscape(name) + "/health", answers: http.StatusServiceUnavailable})
+}
+
+// Ready returns the nodes of a pool that may take new requests.
+func (c *Client) Ready(ctx context.Context, pool string) (*Ready, error) {
+	return do[Ready](ctx, c, call{method: http.MethodGet, path: "/v1/pools/" + url.PathEscape(pool) + "/ready"})
 }
 
 // Policy returns the policy in force.
@@ -84,8 +97,55 @@ func (c *Client) Approve(ctx context.Context, req ApprovalRequest) (*ApprovalRes
 }
 
 // RevokeNode denies a node and bans its GPUs, switches and TPM under any name.
+// Its running streams are drained.
 func (c *Client) RevokeNode(ctx context.Context, name string) (*Node, error) {
-	return do[Node](ctx, c, call{method: http.MethodPost, path: "/v1/admin/nodes/" + url.PathEscape(name) + "/revoke"})
+	return c.act(ctx, name, "revoke")
+}
+
+// RevokeNodeNow is [Client.RevokeNode], but cuts the running streams at once.
+func (c *Client) RevokeNodeNow(ctx context.Context, name string) (*Node, error) {
+	return c.act(ctx, name, "revoke?now=true")
+}
+
+// DrainNode keeps new requests from a node until it is resumed.
+func (c *Client) DrainNode(ctx context.Context, name string) (*Node, error) {
+	return c.act(ctx, name, "drain")
+}
+
+// ResumeNode undoes [Client.DrainNode].
+func (c *Client) ResumeNode(ctx context.Context, name string) (*Node, error) {
+	return c.act(ctx, name, "resume")
+}
+
+func (c *Client) act(ctx context.Context, name, action string) (*Node, error) {
+	return do[Node](ctx, c, call{method: http.MethodPost, path: "/v1/admin/nodes/" + url.PathEscape(name) + "/" + action})
+}
+
+// Confirm lets evictions go ahead that the brake is holding.
+func (c *Client) Confirm(ctx context.Context, req ConfirmRequest) (*Confirmation, error) {
+	return post[Confirmation](ctx, c, http.MethodPost, "/v1/admin/brake/confirmations", nil, req)
+}
+
+// Collateral lists the gateway's collateral, by when it expires.
+func (c *Client) Collateral(ctx context.Context) ([]Collateral, error) {
+	return list[Collateral](ctx, c, "/v1/admin/collateral")
+}
+
+// CollateralNeeds returns a file that says what the gateway's nodes need.
+func (c *Client) CollateralNeeds(ctx context.Context) (*suite.CollateralFile, error) {
+	return do[suite.CollateralFile](ctx, c, call{method: http.MethodGet, path: "/v1/admin/collateral/needs", timeout: fleetTimeout})
+}
+
+// Prefetch starts fetching what the gateway's nodes, and any further machines,
+// need now and after the coming updates. Call it until nothing is missing, since
+// some items are known only from others.
+func (c *Client) Prefetch(ctx context.Context, needs suite.Needs) (*Prefetch, error) {
+	return send[Prefetch](ctx, c, call{method: http.MethodPost, path: "/v1/admin/collateral/prefetches", timeout: fleetTimeout}, needs)
+}
+
+// ImportCollateral has the gateway verify and load a collateral file.
+func (c *Client) ImportCollateral(ctx context.Context, file suite.CollateralFile) (*Imported, error) {
+	return send[Imported](ctx, c, call{method: http.MethodPost, path: "/v1/admin/collateral/imports", timeout: fleetTimeout}, file)
 }
 
 // RemoveNode forgets a node and frees its name and devices, and returns it as

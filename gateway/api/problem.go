@@ -24,6 +24,7 @@ const (
 	Conflict         Code = "conflict"
 	Internal         Code = "internal_error"
 	StoreUnavailable Code = "store_unavailable"
+	Overloaded       Code = "overloaded"
 	PolicyInvalid    Code = "policy_invalid"
 
 	CredentialInvalid Code = "credential_invalid"
@@ -48,10 +49,13 @@ const (
 	NodeDenied      Code = "node_denied"
 	NodeRevoked     Code = "node_revoked"
 	LeaseExpired    Code = "lease_expired"
+	NodeDraining    Code = "node_draining"
+	NotAllowed      Code = "not_allowed"
 
-	// These two appear only as the reason for a node's state.
+	// These appear only as the reason for a node's state.
 	AwaitingEvidence Code = "awaiting_evidence"
 	EvidenceOverdue  Code = "evidence_overdue"
+	EvictionHeld     Code = "eviction_held"
 )
 
 func (c Code) status() int {
@@ -72,7 +76,7 @@ func (c Code) status() int {
 		return http.StatusTooManyRequests
 	case Internal:
 		return http.StatusInternalServerError
-	case StoreUnavailable:
+	case StoreUnavailable, Overloaded:
 		return http.StatusServiceUnavailable
 	default:
 		return http.StatusForbidden
@@ -91,6 +95,8 @@ type Problem struct {
 	Reasons []verifiers.Finding `json:"reasons,omitempty"`
 	// Appraisal is the signed answer to an appraisal that did not pass.
 	Appraisal *Appraisal `json:"appraisal,omitempty"`
+	// Cut tells a revoked node to end its running streams at once.
+	Cut bool `json:"cut,omitempty"`
 	// RetryAfter travels as the Retry-After header.
 	RetryAfter time.Duration `json:"-"`
 }

@@ -2,6 +2,7 @@ package api
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/ecdsa"
 	"crypto/tls"
@@ -10,6 +11,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"net/url"
 	"strconv"
@@ -18,11 +20,14 @@ import (
 
 	"github.com/attestgate/attestgate/certs"
 	"github.com/attestgate/attestgate/gateway/token"
+	"github.com/attestgate/attestgate/verifiers/suite"
 )
 
 const (
 	callTimeout = time.Minute
-	maxReply    = 64 << 20
+	// fleetTimeout is for calls that go through a whole fleet's evidence.
+	fleetTimeout = 15 * time.Minute
+	maxReply     = suite.MaxCollateralFile
 )
 
 // ParseURL checks a gateway's address, and returns it without a final slash.
@@ -55,11 +60,13 @@ func NewClient(address, secret string) (*Client, error) {
 		return nil, err
 	}
 	return &Client{base: u.String(), secret: parsed.Text(), http: &http.Client{
-		Timeout:       callTimeout,
+
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 		Transport: &http.Transport{
-			Proxy:           http.ProxyFromEnvironment,
-			IdleConnTimeout: 90 * time.Second,
+			Proxy:               http.ProxyFromEnvironment,
+			IdleConnTimeout:     90 * time.Second,
+			DialContext:         (&net.Dialer{Timeout: 10 * time.Second}).DialContext,
+			TLSHandshakeTimeout: 10 * time.Second,
 			TLSClientConfig: &tls.Config{
 				MinVersion:         tls.VersionTLS13,
 				InsecureSkipVerify: true, //nolint:gosec // VerifyConnection checks the chain and the name against the pin.
@@ -95,17 +102,24 @@ type call struct {
 	key          *ecdsa.PrivateKey
 	// answers is a status besides 200 whose body is the reply, not a problem.
 	answers int
+	// timeout defaults to callTimeout.
+	timeout time.Duration
 }
 
 func post[Reply, Request any](ctx context.Context, c *Client, method, path string, key *ecdsa.PrivateKey, request Request) (*Reply, error) {
-	body, err := json.Marshal(request)
-	if err != nil {
+	return send[Reply](ctx, c, call{method: method, path: path, key: key}, request)
+}
+
+func send[Reply, Request any](ctx context.Context, c *Client, call call, request Request) (_ *Reply, err error) {
+	if call.body, err = json.Marshal(request); err != nil {
 		return nil, err
 	}
-	return do[Reply](ctx, c, call{method: method, path: path, body: body, key: key})
+	return do[Reply](ctx, c, call)
 }
 
 func do[Reply any](ctx context.Context, c *Client, call call) (*Reply, error) {
+	ctx, cancel := context.WithTimeout(ctx, cmp.Or(call.timeout, callTimeout))
+	defer cancel()
 	req, err := http.NewRequestWithContext(ctx, call.method, c.base+call.path, bytes.NewReader(call.body))
 	if err != nil {
 		return nil, err

@@ -11,6 +11,7 @@ import (
 	_ "embed"
 	"time"
 
+	"github.com/attestgate/attestgate/certs"
 	"github.com/attestgate/attestgate/gateway/token"
 	"github.com/attestgate/attestgate/policy"
 	"github.com/attestgate/attestgate/verifiers"
@@ -27,6 +28,9 @@ func OpenAPI() string { return openAPI }
 // about 300 KiB.
 const MaxBody = 4 << 20
 
+// WatchTime is the longest that a gateway keeps a watch waiting.
+const WatchTime = 25 * time.Second
+
 // A State is a node's standing.
 type State string
 
@@ -35,12 +39,16 @@ const (
 	Admitted State = "admitted"
 	Degraded State = "degraded"
 	Pending  State = "pending"
+	Draining State = "draining"
 	Expired  State = "expired"
 	Denied   State = "denied"
 )
 
 // Serving reports whether a node in this state may take new requests.
 func (s State) Serving() bool { return s == Admitted || s == Degraded }
+
+// Leased reports whether a node in this state holds a lease.
+func (s State) Leased() bool { return s.Serving() || s == Draining }
 
 // A ChallengeRequest starts an attestation.
 type ChallengeRequest struct {
@@ -73,16 +81,20 @@ type Grant struct {
 	Node  string `json:"node"`
 	Pool  string `json:"pool"`
 	State State  `json:"state"`
-	// Entitlement is a JWT, good until ExpiresAt.
-	Entitlement string `json:"entitlement"`
+	// Reason is a code that says why the state is not "admitted".
+	Reason Code `json:"reason,omitempty"`
+	// Entitlement is a JWT, good until ExpiresAt. A draining node gets none.
+	Entitlement string `json:"entitlement,omitempty"`
 	// Certificate is for the signing key, in PEM, good until LeaseEndsAt.
 	Certificate string    `json:"certificate"`
 	IssuedAt    time.Time `json:"issued_at"`
 	ExpiresAt   time.Time `json:"expires_at"`
 	LeaseEndsAt time.Time `json:"lease_ends_at"`
 	// AttestAt is when fresh evidence is due.
-	AttestAt time.Time           `json:"attest_at"`
-	Warnings []verifiers.Finding `json:"warnings,omitempty"`
+	AttestAt time.Time `json:"attest_at"`
+	// DrainSeconds is how long running streams may go on after a denial.
+	DrainSeconds float64             `json:"drain_seconds"`
+	Warnings     []verifiers.Finding `json:"warnings,omitempty"`
 }
 
 // An AppraisalRequest asks for a verdict on evidence, given either way or both.
@@ -103,46 +115,17 @@ type Appraisal struct {
 	Token string `json:"token"`
 }
 
-// Health is a gateway's own state.
-type Health struct {
-	// Status is "ok", or "degraded" if a breaker is open or a write has failed.
-	Status    string `json:"status"`
-	Simulated bool   `json:"simulated"`
-	// Database is "ok" or "failing", as of the last write.
-	Database string `json:"database"`
-	// Policy is the digest of the policy in force, if there is one.
-	Policy  string         `json:"policy,omitempty"`
-	Nodes   map[State]int  `json:"nodes"`
-	Vendors []VendorHealth `json:"vendors"`
-}
-
-// VendorHealth is the state of one vendor service's breaker.
-type VendorHealth struct {
-	Name    string `json:"name"`
-	Breaker string `json:"breaker"`
-}
-
-// NodeHealth is a node's standing. It holds nothing that needs a credential.
-type NodeHealth struct {
-	Name  string `json:"name"`
-	State State  `json:"state"`
-	// Reason is a code that says why the state is not "admitted".
-	Reason      Code      `json:"reason,omitempty"`
-	EvidenceAt  time.Time `json:"evidence_at,omitzero"`
-	LeaseEndsAt time.Time `json:"lease_ends_at,omitzero"`
-	Simulated   bool      `json:"simulated,omitempty"`
-}
-
 // A Node is what an admin sees of a node.
 type Node struct {
 	NodeHealth
-	Pool string `json:"pool"`
 	// Hardware lists the node's devices, as "gpu:ID", "switch:ID", "tpm:ID" and
 	// "cpu:ID".
 	Hardware []string `json:"hardware"`
+	// Drained is set until an admin resumes the node, whatever its state.
+	Drained bool `json:"drained,omitempty"`
 	// Waiting lists hardware that passed under this name and awaits approval.
 	Waiting []string `json:"waiting,omitempty"`
-	// Reasons say why the node was denied.
+	// Reasons say why the node was denied, or its eviction is on hold.
 	Reasons []verifiers.Finding `json:"reasons,omitempty"`
 	// Attempt is the last attestation under this name, if it was refused without
 	// changing the node's state. It may not be the node's own.
@@ -235,4 +218,36 @@ type Policy struct {
 	Warnings []input.Mistake `json:"warnings,omitempty"`
 	// Evicted lists the nodes that applying it denied.
 	Evicted []string `json:"evicted,omitempty"`
+	// Held lists those that it refuses too, but that the brake keeps serving.
+	Held []string `json:"held,omitempty"`
+}
+
+// A ConfirmRequest lets held evictions go ahead: those of one pool, or all.
+type ConfirmRequest struct {
+	Pool string `json:"pool,omitempty"`
+}
+
+// A Confirmation lists the nodes that confirming denied.
+type Confirmation struct {
+	Evicted []string `json:"evicted"`
+}
+
+// Prefetch is how far a gateway has come in fetching what is needed.
+type Prefetch struct {
+	// Missing is empty once everything is at hand.
+	Missing []verifiers.Finding `json:"missing"`
+}
+
+// Imported is what became of a collateral file.
+type Imported struct {
+	certs.ImportResult
+	// Missing is what the file's machines need and the gateway still lacks.
+	Missing []verifiers.Finding `json:"missing,omitempty"`
+}
+
+// Collateral is one item of a gateway's collateral.
+type Collateral struct {
+	certs.Item
+	// InUse is set if any evidence has needed it since the gateway started.
+	InUse bool `json:"in_use"`
 }

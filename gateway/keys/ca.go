@@ -58,10 +58,18 @@ func (k *Keys) GatewayCA() *x509.Certificate { return k.gatewayCA.certificate }
 // NodeCA returns the root of lease certificates.
 func (k *Keys) NodeCA() *x509.Certificate { return k.nodeCA.certificate }
 
+// An Identity is what a lease certificate calls its node.
+type Identity struct {
+	// Name is the common name.
+	Name  string
+	URI   *url.URL
+	Hosts []string
+}
+
 // Lease returns a certificate, in DER, for a node's attested key.
-func (k *Keys) Lease(name string, id *url.URL, key *ecdsa.PublicKey, now, end time.Time) ([]byte, error) {
+func (k *Keys) Lease(id Identity, key *ecdsa.PublicKey, now, end time.Time) ([]byte, error) {
 	return k.nodeCA.issue(&x509.Certificate{
-		Subject: k.subject(name), URIs: []*url.URL{id}, NotBefore: now.Add(-backdate), NotAfter: end,
+		Subject: k.subject(id.Name), URIs: []*url.URL{id.URI}, DNSNames: id.Hosts, NotBefore: now.Add(-backdate), NotAfter: end,
 		BasicConstraintsValid: true, KeyUsage: x509.KeyUsageDigitalSignature,
 		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth},
 	}, key)

@@ -74,7 +74,7 @@ func (s *server) routes() []route {
 			return g.RemoveNode(r.Context(), a, r.PathValue("name"), r.URL.Query().Get("lift_ban") == "true")
 		})},
 		{post, "/v1/admin/nodes/{name}/revoke", admin(s, func(r *http.Request, a gateway.Admin, _ none) (api.Node, error) {
-			return g.RevokeNode(r.Context(), a, r.PathValue("name"))
+			return g.RevokeNode(r.Context(), a, r.PathValue("name"), r.URL.Query().Get("now") == "true")
 		})},
 		{post, "/v1/admin/approvals", admin(s, func(r *http.Request, a gateway.Admin, req api.ApprovalRequest) (api.ApprovalResult, error) {
 			return g.Approve(r.Context(), a, req)

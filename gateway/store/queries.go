@@ -7,10 +7,12 @@ import (
 	"encoding/hex"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"slices"
 	"time"
 
 	"github.com/attestgate/attestgate/certs"
+	"github.com/attestgate/attestgate/verifiers"
 )
 
 // ErrSpent means that a change's challenge was used before.
@@ -60,6 +62,17 @@ func nanos(t time.Time) int64 {
 	return t.UnixNano()
 }
 
+func digest(data []byte) string {
+	sum := sha256.Sum256(data)
+	return hex.EncodeToString(sum[:])
+}
+
+// Digest returns the digest by which evidence is stored.
+func Digest(e *verifiers.Evidence) (string, error) {
+	data, err := json.Marshal(e)
+	return digest(data), err
+}
+
 // Commit makes a change durable. After an error it may or may not have landed.
 func (s *Store) Commit(ctx context.Context, c Change) error {
 	return s.write(ctx, func(w *writer) {
@@ -90,8 +103,7 @@ func (s *Store) Commit(ctx context.Context, c Change) error {
 			if e.Attestation != nil {
 				e.Attestation = new(*e.Attestation)
 				data := encode(w, e.Attestation.Evidence)
-				sum := sha256.Sum256([]byte(data))
-				e.Attestation.Digest = hex.EncodeToString(sum[:])
+				e.Attestation.Digest = digest([]byte(data))
 				w.exec(ctx, `INSERT INTO evidence VALUES ($1, $2) ON CONFLICT DO NOTHING`, e.Attestation.Digest, data)
 			}
 			w.exec(ctx, `INSERT INTO events (id, node, record) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING`, e.ID, e.Node, encode(w, e))
@@ -146,7 +158,23 @@ func (s *Store) Load(ctx context.Context) (State, error) {
 	if errors.Is(errs[3], sql.ErrNoRows) {
 		errs[3] = nil
 	}
-	return state, errors.Join(errs[:]...)
+	if err := errors.Join(errs[:]...); err != nil {
+		return state, err
+	}
+	for _, n := range state.Nodes {
+		if n.Pass == nil {
+			continue
+		}
+		found, err := query(ctx, s.db, decode[*verifiers.Evidence], `SELECT 0, data FROM evidence WHERE digest = $1`, n.Pass.EvidenceDigest)
+		if err != nil {
+			return state, err
+		}
+		if len(found) == 0 {
+			return state, fmt.Errorf("the evidence of node %q is missing", n.Name)
+		}
+		n.Pass.Evidence = found[0]
+	}
+	return state, nil
 }
 
 // Events returns a node's last events, at most limit, oldest first.

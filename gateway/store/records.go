@@ -22,6 +22,9 @@ type Node struct {
 	Pass       *Pass      `json:"pass,omitempty"`
 	Denial     *Denial    `json:"denial,omitempty"`
 	Candidate  *Candidate `json:"candidate,omitempty"`
+	Hold       *Hold      `json:"hold,omitempty"`
+	// Draining is set from an admin's drain until their resume.
+	Draining bool `json:"draining,omitempty"`
 }
 
 // A Pass is a node's standing verdict.
@@ -32,13 +35,39 @@ type Pass struct {
 	EncryptionKey []byte              `json:"encryption_key"`
 	Devices       []verifiers.Device  `json:"devices"`
 	Warnings      []verifiers.Finding `json:"warnings,omitempty"`
+	// Evidence is what first earned this verdict, kept to be judged again when
+	// collateral changes. It is stored by its digest, with the admission's event.
+	EvidenceDigest string              `json:"evidence"`
+	Evidence       *verifiers.Evidence `json:"-"`
+}
+
+// A Hold keeps a node serving although a change from outside has failed it,
+// because that change failed many nodes at once.
+type Hold struct {
+	At time.Time `json:"at"`
+	// Reasons are the failures that it covers, and no others.
+	Reasons []verifiers.Finding `json:"reasons"`
+	// Report is what the node's evidence shows under the latest collateral.
+	Report verifiers.Report `json:"report"`
+	// Terms are the pool's from before the change, which may have removed it.
+	Terms Terms `json:"terms"`
+}
+
+// Terms are what a pool asks of its nodes and puts in their entitlements.
+type Terms struct {
+	Evidence     []verifiers.Kind `json:"evidence"`
+	Jurisdiction string           `json:"jurisdiction"`
+	Models       []string         `json:"models,omitempty"`
+	Audiences    []string         `json:"audiences,omitempty"`
 }
 
 // A Denial keeps a node out: until it passes again or, if it was revoked,
 // until an admin approves it.
 type Denial struct {
-	At      time.Time           `json:"at"`
-	Revoked bool                `json:"revoked,omitempty"`
+	At      time.Time `json:"at"`
+	Revoked bool      `json:"revoked,omitempty"`
+	// Cut ends the node's running streams at once instead of draining them.
+	Cut     bool                `json:"cut,omitempty"`
 	Reasons []verifiers.Finding `json:"reasons,omitempty"`
 }
 

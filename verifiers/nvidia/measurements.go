@@ -43,6 +43,28 @@ func (v *Verifier) compare(ctx context.Context, s *check.Scope, r *report, claim
 		}
 		claims.Matched += len(indexes) - len(r.differences(manifest))
 	}
+	v.prefetch(ctx, s, r, claims, products)
+}
+
+// prefetch asks for the RIMs that a device will need after updates, and for the
+// status of their signers.
+func (v *Verifier) prefetch(ctx context.Context, s *check.Scope, r *report, claims *verifiers.NVIDIAClaims, products []string) {
+	ask := func(id func(*verifiers.NVIDIAClaims, string) string, versions []string) {
+		for _, version := range versions {
+			need := v.rimNeed(s, id(claims, version), products, version)
+			found := certs.Resolve(ctx, v.config.Cache, need, s.Query)
+			check.Collateral(s, need.What, found)
+			for _, manifest := range found.Usable {
+				v.checkRevocation(ctx, s, manifest.chain)
+			}
+		}
+	}
+	if claims.Switch {
+		ask(r.biosRIM, s.Coming.SwitchBIOS)
+		return
+	}
+	ask(r.driverRIM, s.Coming.Drivers)
+	ask(r.biosRIM, s.Coming.VBIOS)
 }
 
 // match returns the issue of a RIM that the report was judged by, or nil if

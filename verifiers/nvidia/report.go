@@ -93,7 +93,7 @@ func (r *report) text(id int) string {
 
 func (r *report) claims(d device) (*verifiers.NVIDIAClaims, error) {
 	c := &verifiers.NVIDIAClaims{Switch: d.isSwitch, Product: d.product, PDI: d.id[2:], FWID: hex.EncodeToString(d.fwid)}
-	compact := func(version string) string { return strings.ToUpper(strings.ReplaceAll(version, ".", "")) }
+
 	if d.isSwitch {
 		c.VBIOS = strings.ToUpper(r.text(fieldVBIOS))
 		if c.VBIOS == "" {
@@ -104,7 +104,7 @@ func (r *report) claims(d device) (*verifiers.NVIDIAClaims, error) {
 		}
 		links := r.fields[fieldGPUPDIs] // eight PDIs, then port numbers
 		c.Peers = pdis(links[:min(len(links), 8*pdiSize)], false)
-		c.RIMs = []string{"NV_SWITCH_BIOS_5612_0002_890_" + compact(c.VBIOS)}
+		c.RIMs = []string{r.biosRIM(c, c.VBIOS)}
 		return c, nil
 	}
 
@@ -125,13 +125,25 @@ func (r *report) claims(d device) (*verifiers.NVIDIAClaims, error) {
 	default:
 		return nil, fmt.Errorf("the GPU reports mode %d: %w", mode, errors.ErrUnsupported)
 	}
-	driverRIM := "NV_GPU_DRIVER_GH100_" + c.Driver
-	if d.product != "GH100" {
-		driverRIM = fmt.Sprintf("NV_GPU_CC_DRIVER_%s_%s", r.chip(), c.Driver)
-	}
-	c.RIMs = []string{driverRIM, strings.ToUpper(fmt.Sprintf("NV_GPU_VBIOS_%s_%s_%s_%s",
-		r.text(fieldProject), r.text(fieldProjectSKU), r.text(fieldChipSKU), compact(c.VBIOS)))}
+	c.RIMs = []string{r.driverRIM(c, c.Driver), r.biosRIM(c, c.VBIOS)}
 	return c, nil
+}
+
+// driverRIM returns the id of the RIM for a driver on this GPU.
+func (r *report) driverRIM(c *verifiers.NVIDIAClaims, version string) string {
+	if c.Product == "GH100" {
+		return "NV_GPU_DRIVER_GH100_" + version
+	}
+	return fmt.Sprintf("NV_GPU_CC_DRIVER_%s_%s", r.chip(), version)
+}
+
+// biosRIM returns the id of the RIM for a VBIOS or a switch's BIOS on this board.
+func (r *report) biosRIM(c *verifiers.NVIDIAClaims, version string) string {
+	board := "SWITCH_BIOS_5612_0002_890"
+	if !c.Switch {
+		board = fmt.Sprintf("GPU_VBIOS_%s_%s_%s", r.text(fieldProject), r.text(fieldProjectSKU), r.text(fieldChipSKU))
+	}
+	return strings.ToUpper("NV_" + board + "_" + strings.ReplaceAll(version, ".", ""))
 }
 
 // chip returns the name that a Blackwell GPU's driver RIM goes by.

@@ -94,7 +94,7 @@ func (v *Verifier) signer(ctx context.Context, s *check.Scope, r *report, suppli
 			attempts = attempts[:offers]
 			for _, product := range r.products {
 				if key, ok := try(func(attempt *check.Scope) (endorsement, bool) {
-					return v.fetchVCEK(ctx, attempt, r, product, patience)
+					return v.fetchVCEK(ctx, attempt, product, r.hardwareID(product), splitTCB(product, r.GetReportedTcb()), patience)
 				}); ok {
 					return key, true
 				}

@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"github.com/attestgate/attestgate/certs"
+	"github.com/attestgate/attestgate/verifiers"
 	"github.com/attestgate/attestgate/verifiers/input"
 	"github.com/attestgate/attestgate/verifiers/internal/check"
 )
@@ -38,8 +39,24 @@ func (v *Verifier) issuerNeed(signer, product string) certs.Need[*x509.Certifica
 	}
 }
 
-func (v *Verifier) fetchVCEK(ctx context.Context, s *check.Scope, r *report, product string, patience certs.Patience) (endorsement, bool) {
-	tcb, id := splitTCB(product, r.GetReportedTcb()), r.hardwareID(product)
+// prefetch asks for the VCEKs that a chip will sign with after updates.
+func (v *Verifier) prefetch(ctx context.Context, s *check.Scope, key endorsement) {
+	if key.signer != vcek {
+		return
+	}
+	for _, to := range s.Coming.SNPTCB {
+		now := key.tcb
+		tcb := verifiers.SNPTCB{
+			Bootloader: max(now.Bootloader, to.Bootloader), TEE: max(now.TEE, to.TEE), SNP: max(now.SNP, to.SNP), Microcode: max(now.Microcode, to.Microcode),
+		}
+		if key.product == turin {
+			tcb.FMC = max(now.FMC, to.FMC)
+		}
+		v.fetchVCEK(ctx, s, key.product, key.hardwareID, tcb, s.Patience)
+	}
+}
+
+func (v *Verifier) fetchVCEK(ctx context.Context, s *check.Scope, product string, id []byte, tcb verifiers.SNPTCB, patience certs.Patience) (endorsement, bool) {
 	levels := fmt.Sprintf("blSPL=%d&teeSPL=%d&snpSPL=%d&ucodeSPL=%d", tcb.Bootloader, tcb.TEE, tcb.SNP, tcb.Microcode)
 	if product == turin {
 		levels = fmt.Sprintf("fmcSPL=%d&%s", tcb.FMC, levels)
@@ -75,7 +92,10 @@ func (v *Verifier) fetchVCEK(ctx context.Context, s *check.Scope, r *report, pro
 		// The VCEK's check may need KDS's current issuer. If that cannot be had,
 		// the built-in one may still do.
 		query.Patience = patience
-		certs.Resolve(ctx, v.config.Cache, v.issuerNeed(vcek, product), query)
+		issuerNeed := v.issuerNeed(vcek, product)
+		if issuer := certs.Resolve(ctx, v.config.Cache, issuerNeed, query); issuer.Fetching {
+			return endorsement{}, check.Collateral(s, issuerNeed.What, issuer)
+		}
 		found = certs.Resolve(ctx, v.config.Cache, need, query)
 	}
 	if !check.Collateral(s, need.What, found) {

@@ -90,6 +90,7 @@ func (v *Verifier) verify(ctx context.Context, s *check.Scope, piece verifiers.S
 			Err: fmt.Errorf("AMD's CRL is %w: the trusted certificate %q is not the root that signs it", certs.ErrUnavailable, certs.Name(key.chain.Root())),
 		})
 	}
+	v.prefetch(ctx, s, key)
 	s.Accept(r.id(key.product), r.GetReportData(), r.claims(key))
 }
 

@@ -80,6 +80,7 @@ func (v *Verifier) tcbInfoNeed(s *check.Scope, root *x509.Certificate, fmspc str
 		return open(raw, root, supplied, func(e envelope) []byte { return e.TCBInfo },
 			func(info *pcs.TcbInfo, issue *certs.Issue[signed[pcs.TcbInfo]]) bool {
 				issue.Edition, issue.NotBefore, issue.NextUpdate = info.TcbEvaluationDataNumber, info.IssueDate, info.NextUpdate
+				issue.Substance = fmt.Sprint(info.TcbEvaluationDataNumber, info.TdxModule, info.TdxModuleIdentities, info.TcbLevels)
 				return info.ID == "TDX" && info.Version == 3 && strings.EqualFold(info.Fmspc, fmspc)
 			})
 	}
@@ -94,6 +95,7 @@ func (v *Verifier) identityNeed(s *check.Scope, root *x509.Certificate) certs.Ne
 		return open(raw, root, supplied, func(e envelope) []byte { return e.EnclaveIdentity },
 			func(identity *pcs.EnclaveIdentity, issue *certs.Issue[signed[pcs.EnclaveIdentity]]) bool {
 				issue.Edition, issue.NotBefore, issue.NextUpdate = identity.TcbEvaluationDataNumber, identity.IssueDate, identity.NextUpdate
+				issue.Substance = fmt.Sprint(identity.TcbEvaluationDataNumber, identity.Mrsigner, identity.TcbLevels)
 				return identity.ID == "TD_QE" && identity.Version == 2
 			})
 	}

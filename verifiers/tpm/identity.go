@@ -136,18 +136,15 @@ func (v *Verifier) checkChain(ctx context.Context, s *check.Scope, chain certs.C
 	s.Chain(chain)
 	for i, c := range chain[:len(chain)-1] {
 		var service *certs.Service
+		var cache *certs.Cache // only a listed CRL is kept
 		for _, address := range c.CRLDistributionPoints {
-			if listed := v.config.CRLs[address]; listed != nil {
-				service = listed
+			if listed, ok := v.config.CRLs[address]; ok {
+				service, cache = listed, v.config.Cache
 			}
 		}
 		need := s.CRL(chain[i+1], service, certs.Request{})
 		if len(c.CRLDistributionPoints) > 0 {
 			need.What += " at " + c.CRLDistributionPoints[0]
-		}
-		cache := v.config.Cache
-		if service == nil {
-			cache = nil
 		}
 		found := certs.Resolve(ctx, cache, need, s.Query)
 		if len(c.CRLDistributionPoints) > 0 || len(found.Seen) > 0 {

@@ -35,6 +35,7 @@ func Revoke(issue *certs.Issue[Status], serial *big.Int, at time.Time, reason in
 	}
 	hold := reason == ocsp.CertificateHold
 	issue.Value.revoked[serial.String()] = Revocation{at, hold}
+	issue.Substance = fmt.Sprintf("%x", certs.Digest([]byte(issue.Substance), serial.Bytes(), []byte{byte(reason)}))
 	if !hold {
 		issue.Revokes = append(issue.Revokes, serial.String())
 	}
@@ -68,9 +69,13 @@ func (r Revocation) Describe(cert *x509.Certificate) string {
 // Revocation records that cert is revoked, or else that nothing current says
 // that it is not.
 func (s *Scope) Revocation(what string, found certs.Found[Status], cert *x509.Certificate) {
-	if r, revoked := Lookup(found, cert); revoked {
+	r, revoked := Lookup(found, cert)
+	if revoked && !r.Hold {
 		s.Fail(verifiers.Revoked, "%s", r.Describe(cert))
 		return
+	}
+	if revoked {
+		s.Fail(verifiers.CertificateHold, "%s", r.Describe(cert))
 	}
 	s.RevocationData(what, found)
 }

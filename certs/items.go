@@ -1,0 +1,59 @@
+package certs
+
+import (
+	"maps"
+	"slices"
+	"time"
+)
+
+// An Item describes one piece of collateral to an operator. No check relies on it.
+type Item struct {
+	Key  string `json:"key"`
+	What string `json:"what"`
+	// FetchedAt is zero for an item that is wanted and not held.
+	FetchedAt time.Time `json:"fetched_at,omitzero"`
+	// ExpiresAt is when the newest issue stops being current.
+	ExpiresAt time.Time `json:"expires_at,omitzero"`
+	// Fetching is set while a request for it is queued or in flight.
+	Fetching bool `json:"fetching,omitempty"`
+	// Error is that of the last fetch.
+	Error string `json:"error,omitempty"`
+}
+
+func (e *entry[T]) record() Record {
+	e.load.Do(e.restore)
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	r := Record{Item: Item{Key: e.need.Key, What: e.need.What, Fetching: e.flight != nil}}
+	if e.err != nil {
+		r.Error = e.err.Error()
+	}
+	if len(e.issues) > 0 {
+		r.FetchedAt, r.ExpiresAt = e.fetchedAt.UTC(), e.issues[0].end().UTC()
+	}
+	for _, issue := range e.issues {
+		r.Issues = append(r.Issues, issue.raw)
+	}
+	return r
+}
+
+// InUse returns the items that something has asked for, whether they are held or
+// still wanted, in no order.
+func (c *Cache) InUse() []Record {
+	c.mu.Lock()
+	entries := slices.Collect(maps.Values(c.entries))
+	c.mu.Unlock()
+	records := make([]Record, len(entries))
+	for i, e := range entries {
+		records[i] = e.record()
+	}
+	return records
+}
+
+// Idle returns the items in storage that nothing has asked for, in no order.
+// Their issues have not been checked.
+func (c *Cache) Idle() []Record {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return slices.Collect(maps.Values(c.stored))
+}

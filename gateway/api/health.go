@@ -1,0 +1,112 @@
+package api
+
+import (
+	"fmt"
+	"time"
+)
+
+// Health is a gateway's own state.
+type Health struct {
+	// Status is "ok", or "degraded" if a breaker is open, a write has failed or
+	// an eviction is on hold.
+	Status    string `json:"status"`
+	Simulated bool   `json:"simulated"`
+	// Database is "ok" or "failing", as of the last write.
+	Database string `json:"database"`
+	// Policy is the digest of the policy in force, if there is one.
+	Policy     string           `json:"policy,omitempty"`
+	Nodes      map[State]int    `json:"nodes"`
+	Vendors    []VendorHealth   `json:"vendors"`
+	Collateral CollateralHealth `json:"collateral"`
+	// FirstLease is the lease that would end first if no evidence passed again.
+	FirstLease *FirstLease `json:"first_lease,omitempty"`
+	Holds      []Hold      `json:"holds,omitempty"`
+}
+
+// VendorHealth is the state of one vendor service's breaker.
+type VendorHealth struct {
+	Name    string `json:"name"`
+	Breaker string `json:"breaker"`
+}
+
+// CollateralHealth sums up the collateral that is in use.
+type CollateralHealth struct {
+	Held int `json:"held"`
+	// Stale counts the held items that are past their next update, and Missing
+	// the items that are wanted and not held.
+	Stale   int `json:"stale"`
+	Missing int `json:"missing"`
+	// OldestAgeSeconds is the longest time since a held item was fetched.
+	OldestAgeSeconds int64     `json:"oldest_age_seconds"`
+	FirstExpiresAt   time.Time `json:"first_expires_at,omitzero"`
+}
+
+// FirstLease is the lease with the least time left.
+type FirstLease struct {
+	Node        string    `json:"node"`
+	EndsAt      time.Time `json:"ends_at"`
+	LeftSeconds int64     `json:"left_seconds"`
+}
+
+// A Hold is the evictions that the brake is holding in one pool.
+type Hold struct {
+	Pool  string   `json:"pool"`
+	Nodes []string `json:"nodes"`
+	// Codes are those of the nodes' failures.
+	Codes []Code `json:"codes"`
+	// EndsAt is when the first of them goes ahead by itself.
+	EndsAt time.Time `json:"ends_at"`
+}
+
+// NodeHealth is a node's standing. It holds nothing that needs a credential.
+type NodeHealth struct {
+	Name  string `json:"name"`
+	Pool  string `json:"pool"`
+	State State  `json:"state"`
+	// Reason is a code that says why the state is not "admitted".
+	Reason      Code      `json:"reason,omitempty"`
+	EvidenceAt  time.Time `json:"evidence_at,omitzero"`
+	LeaseEndsAt time.Time `json:"lease_ends_at,omitzero"`
+	// These two repeat those times for a reader whose clock may differ. Each is
+	// zero if its time is absent or, for the lease, past.
+	EvidenceAgeSeconds int64 `json:"evidence_age_seconds"`
+	LeaseLeftSeconds   int64 `json:"lease_left_seconds"`
+	// Cut is set for a node whose running streams must end at once.
+	Cut       bool `json:"cut,omitempty"`
+	Simulated bool `json:"simulated,omitempty"`
+}
+
+// Version changes whenever a node must act on its standing.
+func (h NodeHealth) Version() string { return fmt.Sprint(h.State, "/", h.Reason, "/", h.Cut) }
+
+// A Watch asks to be told when a node's standing is no longer the one given.
+type Watch struct {
+	// Version is from the last answer, or empty to be answered at once.
+	Version string `json:"version"`
+}
+
+// Ready lists the nodes of a pool that may take new requests, by name.
+type Ready struct {
+	Pool  string   `json:"pool"`
+	Nodes []string `json:"nodes"`
+}
+
+// A ChangeKind says what a [Change] holds.
+type ChangeKind string
+
+// The kinds of change.
+const (
+	// Snapshot replaces all that the reader knew.
+	Snapshot ChangeKind = "snapshot"
+	Changed  ChangeKind = "changed"
+	Removed  ChangeKind = "removed"
+)
+
+// A Change is one event of the stream at /v1/events.
+type Change struct {
+	// ID resumes the stream after this change.
+	ID   string     `json:"id"`
+	Kind ChangeKind `json:"kind"`
+	// Nodes holds every node in a snapshot, and otherwise one.
+	Nodes []NodeHealth `json:"nodes"`
+}

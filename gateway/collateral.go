@@ -1,0 +1,97 @@
+package gateway
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"maps"
+	"slices"
+
+	"github.com/attestgate/attestgate/certs"
+	"github.com/attestgate/attestgate/gateway/api"
+	"github.com/attestgate/attestgate/gateway/store"
+	"github.com/attestgate/attestgate/verifiers"
+	"github.com/attestgate/attestgate/verifiers/suite"
+)
+
+// Collateral lists the collateral that is held or wanted, by when it expires.
+func (g *Gateway) Collateral() []api.Collateral {
+	items := []api.Collateral{}
+	for _, r := range g.cache.InUse() {
+		items = append(items, api.Collateral{Item: r.Item, InUse: true})
+	}
+	for _, r := range g.cache.Idle() {
+		items = append(items, api.Collateral{Item: r.Item})
+	}
+	slices.SortFunc(items, func(a, b api.Collateral) int {
+		return cmp.Or(a.ExpiresAt.Compare(b.ExpiresAt), cmp.Compare(a.Key, b.Key))
+	})
+	return items
+}
+
+// CollateralNeeds returns the needs of the nodes that have passed, and of those
+// that wait for collateral.
+func (g *Gateway) CollateralNeeds() suite.CollateralFile {
+	needs := suite.Needs{Machines: []verifiers.Evidence{}, IntelEarly: g.config.Vendors.Intel.Early}
+	g.mu.RLock()
+	defer g.mu.RUnlock()
+	for _, name := range slices.Sorted(maps.Keys(g.nodes)) {
+		if n := g.nodes[name]; n.Pass != nil && !revoked(n) {
+			needs.Machines = append(needs.Machines, n.Pass.Evidence.WithoutLogs())
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(g.attempts)) {
+		if e := g.attempts[name].evidence; e != nil {
+			needs.Machines = append(needs.Machines, *e)
+		}
+	}
+	return suite.CollateralFile{Format: suite.CollateralFormat, Needs: needs}
+}
+
+// Prefetch starts fetching what the fleet and any further machines need, now and
+// after the coming updates. It returns what is not yet at hand.
+func (g *Gateway) Prefetch(ctx context.Context, needs suite.Needs) (api.Prefetch, error) {
+	if g.config.Offline {
+		return api.Prefetch{}, api.Refuse(api.Conflict, "this gateway is offline; use 'attestgate collateral export' on a connected machine, with the same flags")
+	}
+	if err := needs.Check(); err != nil {
+		return api.Prefetch{}, api.Refuse(api.BadRequest, "%v", err)
+	}
+	needs.Machines = append(needs.Machines, g.CollateralNeeds().Machines...)
+	if len(needs.Machines) == 0 {
+		return api.Prefetch{}, api.Refuse(api.Conflict, "no node has attested yet, so nothing says what is needed; give the evidence that 'attestgate collect' writes")
+	}
+	q := g.request().Query
+	q.Patience = certs.Background
+	return api.Prefetch{Missing: append([]verifiers.Finding{}, g.suite.Ask(ctx, needs, q)...)}, nil
+}
+
+// ImportCollateral verifies a file's collateral under the gateway's own roots and
+// loads it. One forged item refuses the whole file. An item that is older than
+// the one held is left out.
+func (g *Gateway) ImportCollateral(ctx context.Context, admin Admin, file suite.CollateralFile) (result api.Imported, err error) {
+	switch {
+	case len(file.Records) == 0:
+		return result, api.Refuse(api.BadRequest, "the file holds needs and no collateral; give it to 'attestgate collateral export' on a connected machine")
+	case file.IntelEarly != g.config.Vendors.Intel.Early:
+		return result, api.Refuse(api.BadRequest, "the file was exported with vendors.intel.early set to %t, and this gateway has it %t", file.IntelEarly, !file.IntelEarly)
+	}
+	q := g.request().Query
+	q.Patience, q.Import = certs.Peek, certs.NewImport(file.Records)
+	result.Missing = g.suite.Ask(ctx, file.Needs, q)
+	if err := ctx.Err(); err != nil {
+		return result, err
+	}
+	result.ImportResult, err = q.Import.Commit()
+	if errors.Is(err, certs.ErrInvalid) {
+		return result, api.Refuse(api.Code(verifiers.CollateralInvalid), "%v; nothing was loaded", err)
+	} else if err != nil {
+		g.log.Error("storing collateral failed", "error", err)
+		return result, errStore()
+	}
+	g.review(ctx, nil)
+	return result, g.update(ctx, func(c *store.Change) error {
+		c.Events = []store.Event{g.event(eventImported, "", admin.id)}
+		return nil
+	}, nil)
+}

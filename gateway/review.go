@@ -1,0 +1,112 @@
+package gateway
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/attestgate/attestgate/certs"
+	"github.com/attestgate/attestgate/gateway/store"
+	"github.com/attestgate/attestgate/policy"
+	"github.com/attestgate/attestgate/verifiers"
+)
+
+// reviews orders the re-verification of standing verdicts.
+type reviews struct {
+	// requested counts the changes of collateral.
+	requested atomic.Int64
+	due       chan struct{}
+
+	running sync.Mutex
+	done    int64 // the changes that the last review took in
+}
+
+func (r *reviews) request() {
+	r.requested.Add(1)
+	select {
+	case r.due <- struct{}{}:
+	default:
+	}
+}
+
+func (g *Gateway) keepReviewing(ctx context.Context) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-g.reviews.due:
+			g.review(ctx, nil)
+		}
+	}
+}
+
+// review verifies the evidence behind every standing verdict again, with the
+// collateral at hand, and judges the results together. It does so if collateral
+// has changed since the last review, or if wanted says so once its turn has come.
+func (g *Gateway) review(ctx context.Context, wanted func() bool) {
+	r := &g.reviews
+	r.running.Lock()
+	defer r.running.Unlock()
+	changes := r.requested.Load()
+	if changes == r.done && (wanted == nil || !wanted()) {
+		return
+	}
+	g.mu.RLock()
+	nodes := slices.Collect(maps.Values(g.nodes))
+	g.mu.RUnlock()
+	reports := map[*verifiers.Evidence]verifiers.Report{}
+	for _, n := range nodes {
+		if ctx.Err() != nil {
+			return
+		}
+		if n.Pass != nil && n.Denial == nil {
+			reports[n.Pass.Evidence] = g.verifyStored(ctx, n.Pass)
+		}
+	}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.rejudge(g.policy, reports)
+	r.done = changes
+}
+
+// verifyStored verifies evidence whose freshness was checked when it came.
+func (g *Gateway) verifyStored(ctx context.Context, pass *store.Pass) verifiers.Report {
+	req := g.request()
+	req.Patience, req.Grace, req.Activated = certs.Background, g.config.Timers.CollateralGrace, g.activated
+	report := g.suite.Verify(ctx, pass.Evidence, req)
+	report.Warnings = nil
+	return report
+}
+
+// reviewCause is for fresh evidence that may fail through no fault of its node.
+// If the node's stored evidence fails in the same way, the cause came from
+// outside, and the whole fleet is judged so that the brake sees how many it hits.
+func (g *Gateway) reviewCause(ctx context.Context, a *admission) {
+	uncovered := func() (*store.Node, []verifiers.Finding) {
+		g.mu.RLock()
+		defer g.mu.RUnlock()
+		n := g.nodes[g.keyHolders[a.caller.Thumbprint]]
+		if n == nil || !g.health(n).State.Leased() {
+			return nil, nil
+		}
+		verdict := g.policy.Decide(n.Pool, a.report, g.now())
+		if verdict.Result != policy.Fail || permanent(verdict.Reasons) || covers(n, a.report, verdict) || !unchanged(n, a.report) {
+			return nil, nil
+		}
+		return n, definite(verdict.Reasons)
+	}
+	n, reasons := uncovered()
+	if n == nil {
+		return
+	}
+	stored := g.verifyStored(ctx, n.Pass)
+	g.mu.RLock()
+	outside := among(reasons, g.policy.Decide(n.Pool, stored, g.now()).Reasons)
+	g.mu.RUnlock()
+	if outside {
+		// A node that hangs up must not be denied for the lack of this review.
+		g.review(context.WithoutCancel(ctx), func() bool { n, _ := uncovered(); return n != nil })
+	}
+}
