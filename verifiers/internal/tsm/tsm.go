@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"syscall"
 
 	"github.com/google/go-configfs-tsm/configfs/configfsi"
 	"github.com/google/go-configfs-tsm/configfs/linuxtsm"
@@ -29,10 +30,18 @@ func Get(client configfsi.Client, provider string, data [64]byte) (out, aux []by
 			return nil, nil, fmt.Errorf("%w: %w", verifiers.ErrAbsent, err)
 		}
 	}
-	r, err := report.Create(client, &report.Request{InBlob: data[:], GetAuxBlob: provider == SEV})
-	if err != nil {
+	// The library's own Create hides why the entry could not be made.
+	entry, err := client.MkdirTemp(configfsi.TsmPrefix+"/report", "entry")
+	if errors.Is(err, syscall.ENXIO) {
+		return nil, nil, fmt.Errorf("%w: configfs-tsm has no provider", verifiers.ErrAbsent)
+	} else if err != nil {
 		return nil, nil, fmt.Errorf("configfs-tsm, which needs root: %w", err)
 	}
+	r, err := report.UnsafeWrap(client, entry)
+	if err != nil {
+		return nil, nil, fmt.Errorf("configfs-tsm: %w", err)
+	}
+	r.InBlob, r.GetAuxBlob = data[:], provider == SEV
 	defer func() { err = errors.Join(err, r.Destroy()) }()
 	name, err := r.ReadOption("provider")
 	if err != nil || strings.TrimSpace(string(name)) != provider {
