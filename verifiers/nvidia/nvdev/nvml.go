@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/NVIDIA/go-nvml/pkg/dl"
 	"github.com/NVIDIA/go-nvml/pkg/nvml"
 
 	"github.com/attestgate/attestgate/verifiers"
@@ -25,17 +26,25 @@ func (l *gpuLibrary) load() error {
 	if l.nvml != nil {
 		return nil
 	}
+	// Calling a function that the library lacks would end the process, and so
+	// would calling one after the library was unloaded. This handle stays open.
+	handle := dl.New(l.path, dl.RTLD_LAZY)
+	if handle.Open() != nil {
+		return fmt.Errorf("%w: %s cannot be loaded", verifiers.ErrAbsent, l.path)
+	}
+	for _, symbol := range []string{"nvmlInit_v2", "nvmlShutdown", "nvmlErrorString", "nvmlDeviceGetCount_v2", "nvmlDeviceGetHandleByIndex_v2"} {
+		if handle.Lookup(symbol) != nil {
+			return fmt.Errorf("%s is not NVML: it lacks %s", l.path, symbol)
+		}
+	}
 	lib := nvml.New(nvml.WithLibraryPath(l.path))
 	switch ret := lib.Init(); ret { //nolint:exhaustive // Every other code is a plain failure.
 	case nvml.SUCCESS:
-	case nvml.ERROR_LIBRARY_NOT_FOUND:
-		return fmt.Errorf("%w: %s cannot be loaded", verifiers.ErrAbsent, l.path)
-	case nvml.ERROR_DRIVER_NOT_LOADED:
+	case nvml.ERROR_DRIVER_NOT_LOADED, nvml.ERROR_LIBRARY_NOT_FOUND:
 		return fmt.Errorf("%w: the NVIDIA driver is not loaded", verifiers.ErrAbsent)
 	default:
 		return fmt.Errorf("starting NVML: %w", ret)
 	}
-	// Calling a function that the library lacks would end the process.
 	for _, symbol := range []string{
 		"nvmlSystemGetConfComputeState", "nvmlSystemSetConfComputeGpusReadyState", "nvmlSystemGetConfComputeGpusReadyState",
 		"nvmlDeviceGetArchitecture", "nvmlDeviceGetConfComputeGpuCertificate", "nvmlDeviceGetConfComputeGpuAttestationReport",
