@@ -13,7 +13,7 @@ import (
 
 // maxListBytes bounds a pool's models and audiences together, as JSON, so that
 // every entitlement fits in 2 KB.
-const maxListBytes = 560
+const maxListBytes = 512
 
 var (
 	namePattern         = regexp.MustCompile(`^[A-Za-z0-9]([A-Za-z0-9._-]{0,61}[A-Za-z0-9])?$`)
