@@ -34,7 +34,9 @@ func decodeJSON[T any](data []byte, v *T, strict bool) error {
 		d.DisallowUnknownFields()
 	}
 	if err := d.Decode(v); err != nil {
-		if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+		if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok && wrong.Field == "" {
+			return fmt.Errorf("a JSON %s does not fit the top level", wrong.Value)
+		} else if ok {
 			return fmt.Errorf("a JSON %s does not fit field %q", wrong.Value, wrong.Field)
 		}
 		if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
@@ -52,16 +54,17 @@ func decodeJSON[T any](data []byte, v *T, strict bool) error {
 // that an editor or a mail program wrapped.
 func scanJSON(data []byte) ([]byte, error) {
 	var joined []byte
-	depth, containers, copied, inString := 0, 0, 0, false
-	for i := 0; i < len(data); i++ {
-		switch c := data[i]; {
-		case c == '"':
-			inString = !inString
-		case inString && c == '\\':
-			i++
+	depth, containers, copied, inString, escaped := 0, 0, 0, false, false
+	for i, c := range data {
+		switch {
 		case inString && (c == '\n' || c == '\r'):
 			joined, copied = append(joined, data[copied:i]...), i+1
+		case escaped:
+			escaped = false
+		case c == '"':
+			inString = !inString
 		case inString:
+			escaped = c == '\\'
 		case c == '{' || c == '[':
 			depth++
 			containers++

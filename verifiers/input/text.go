@@ -87,11 +87,11 @@ func Text(data []byte) (string, bool) {
 }
 
 // wideEncoding recognises UTF-16 and UTF-32 by their BOM, or UTF-16 by the
-// zero bytes in its first ASCII characters.
+// zero bytes in its first Latin characters.
 func wideEncoding(data []byte) encoding.Encoding {
-	ascii := func(low int) bool {
+	latin := func(low int) bool {
 		for i := 0; i < 8; i += 2 {
-			if data[i+1-low] != 0 || data[i+low] < '\t' || data[i+low] > '~' {
+			if data[i+1-low] != 0 || data[i+low] < '\t' {
 				return false
 			}
 		}
@@ -102,31 +102,43 @@ func wideEncoding(data []byte) encoding.Encoding {
 		return utf32.UTF32(utf32.LittleEndian, utf32.IgnoreBOM)
 	case bytes.HasPrefix(data, []byte{0, 0, 0xfe, 0xff}):
 		return utf32.UTF32(utf32.BigEndian, utf32.IgnoreBOM)
-	case bytes.HasPrefix(data, []byte{0xff, 0xfe}), len(data) >= 8 && ascii(0):
+	case bytes.HasPrefix(data, []byte{0xff, 0xfe}), len(data) >= 8 && latin(0):
 		return xunicode.UTF16(xunicode.LittleEndian, xunicode.IgnoreBOM)
-	case bytes.HasPrefix(data, []byte{0xfe, 0xff}), len(data) >= 8 && ascii(1):
+	case bytes.HasPrefix(data, []byte{0xfe, 0xff}), len(data) >= 8 && latin(1):
 		return xunicode.UTF16(xunicode.BigEndian, xunicode.IgnoreBOM)
 	}
 	return nil
 }
 
-// Hex decodes hex in either case. White space, colons and commas may separate
-// groups, and each group may start with 0x.
+// Hex decodes hex in either case. White space may stand anywhere between
+// digits. Colons, commas and 0x may stand between bytes.
 func Hex(s string) ([]byte, error) {
-	var digits strings.Builder
-	for group := range strings.FieldsFuncSeq(s, func(r rune) bool { return unicode.IsSpace(r) || r == ':' || r == ',' }) {
-		if len(group) >= 2 && group[0] == '0' && group[1]|0x20 == 'x' {
-			group = group[2:]
+	digits, start := make([]byte, 0, len(s)), 0
+	odd := func() error { return fmt.Errorf("an odd number of hex digits (%d)", len(digits)-start) }
+	for word := range strings.FieldsSeq(strings.NewReplacer(":", ", ", ",", ", ").Replace(s)) {
+		word, ends := strings.CutSuffix(word, ",")
+		if len(word) >= 2 && word[0] == '0' && word[1]|0x20 == 'x' {
+			if len(digits)%2 != 0 {
+				return nil, odd()
+			}
+			word, start = word[2:], len(digits)
 		}
-		digits.WriteString(group)
+		for _, r := range word {
+			if !unicode.Is(unicode.ASCII_Hex_Digit, r) {
+				return nil, fmt.Errorf("%q is not a hex digit", r)
+			}
+		}
+		if digits = append(digits, word...); ends {
+			if len(digits)%2 != 0 {
+				return nil, odd()
+			}
+			start = len(digits)
+		}
 	}
-	data, err := hex.DecodeString(digits.String())
-	if bad, ok := errors.AsType[hex.InvalidByteError](err); ok {
-		return nil, fmt.Errorf("%q is not a hex digit", rune(bad))
-	} else if err != nil {
-		return nil, fmt.Errorf("an odd number of hex digits (%d)", digits.Len())
+	if len(digits)%2 != 0 {
+		return nil, odd()
 	}
-	return data, nil
+	return hex.AppendDecode(nil, digits)
 }
 
 // Base64 decodes either alphabet, wrapped or not, with or without padding.
@@ -153,6 +165,7 @@ func Unwrap(data []byte) []byte {
 		if !ok || strings.TrimSpace(text) == "" {
 			break
 		}
+		text = unfence(text)
 		bare := strings.Trim(strings.TrimSpace(text), `"'`)
 		decoded, err := Hex(bare)
 		if err != nil {
@@ -168,6 +181,20 @@ func Unwrap(data []byte) []byte {
 		data = decoded
 	}
 	return data
+}
+
+// unfence blanks the Markdown code fence around text that was copied from a
+// page or a chat. Lines keep their numbers.
+func unfence(text string) string {
+	before, rest, fenced := strings.Cut(text, "```")
+	if !fenced || strings.TrimSpace(before) != "" {
+		return text
+	}
+	_, rest, _ = strings.Cut(rest, "\n")
+	if body, closed := strings.CutSuffix(strings.TrimRightFunc(rest, unicode.IsSpace), "```"); closed {
+		return before + "\n" + body
+	}
+	return text
 }
 
 // IsPadding reports whether data is only the filler that follows a structure

@@ -112,26 +112,49 @@ func parseYAML(data []byte) (root ast.Node, mistake *Mistake) {
 		return nil, &Mistake{start, fmt.Sprintf("the file is %v of %d MiB", ErrTooLarge, MaxYAML>>20)}
 	}
 	// Text pasted from a web page is often indented with no-break spaces.
-	tokens := lexer.Tokenize(strings.ReplaceAll(text, "\u00a0", " "))
-	if mistake := checkSize(tokens); mistake != nil {
+	text = unfence(strings.ReplaceAll(text, "\u00a0", " "))
+	tokens, mistake := onlyDocument(lexer.Tokenize(text))
+	if mistake == nil {
+		mistake = checkSize(tokens)
+	}
+	if mistake != nil || len(tokens) == 0 {
 		return nil, mistake
 	}
 	file, err := parser.Parse(tokens, 0)
 	if syntax, ok := errors.AsType[yaml.Error](err); ok && syntax.GetToken() != nil {
-		return nil, &Mistake{positionOf(syntax.GetToken()), syntax.GetMessage()}
+		return nil, explain(text, Mistake{positionOf(syntax.GetToken()), syntax.GetMessage()})
 	} else if err != nil {
 		return nil, &Mistake{start, err.Error()}
 	}
-	for _, doc := range file.Docs {
-		if doc.Body == nil || doc.Body.Type() == ast.DirectiveType || doc.Body.Type() == ast.CommentType {
-			continue
-		}
-		if root != nil {
-			return nil, &Mistake{positionOf(doc.Body.GetToken()), "the file holds more than one YAML document"}
-		}
-		root = doc.Body
+	return file.Docs[0].Body, nil
+}
+
+// explain adds the usual cause of a syntax error on a line that starts with a tab.
+func explain(text string, m Mistake) *Mistake {
+	if lines := strings.Split(text, "\n"); m.Line <= len(lines) && strings.HasPrefix(strings.TrimLeft(lines[m.Line-1], " "), "\t") {
+		m.Message = "YAML forbids tabs here; indent with spaces"
 	}
-	return root, nil
+	return &m
+}
+
+// onlyDocument returns the tokens of the one document that is not empty. The
+// parser cannot be left to find it: it drops all that follows an empty one.
+func onlyDocument(tokens token.Tokens) (body token.Tokens, mistake *Mistake) {
+	ended, directiveLine := false, 0
+	for _, t := range tokens {
+		switch {
+		case t.Type == token.DocumentHeaderType || t.Type == token.DocumentEndType:
+			ended = len(body) > 0
+		case t.Type == token.DirectiveType && (ended || len(body) == 0):
+			directiveLine = t.Position.Line
+		case t.Type == token.CommentType || t.Position.Line == directiveLine:
+		case ended:
+			return nil, &Mistake{positionOf(t), "the file holds more than one YAML document"}
+		default:
+			body = append(body, t)
+		}
+	}
+	return body, nil
 }
 
 // checkSize refuses documents that would make the parser slow: deep ones, and
@@ -177,5 +200,5 @@ func positionOf(t *token.Token) Position {
 	if t == nil || t.Position == nil {
 		return Position{1, 1}
 	}
-	return Position{t.Position.Line, t.Position.Column}
+	return Position{max(t.Position.Line, 1), max(t.Position.Column, 1)}
 }

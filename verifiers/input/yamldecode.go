@@ -141,12 +141,16 @@ func (d *decoder) mapping(node ast.Node, v reflect.Value, path string, depth int
 		var name string
 		var key, target reflect.Value
 		var err error
+		keyNode := d.resolve(entry.Key, depth)
+		if keyNode == nil {
+			continue
+		}
 		if v.Kind() == reflect.Map {
 			key, target = reflect.New(v.Type().Key()).Elem(), reflect.New(v.Type().Elem()).Elem()
-			err = setScalar(entry.Key, key)
+			err = setScalar(keyNode, key)
 			name = fmt.Sprint(key.Interface())
 		} else {
-			name, target, err = field(v, entry.Key)
+			name, target, err = field(v, keyNode)
 		}
 		switch {
 		case err != nil:
