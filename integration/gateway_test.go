@@ -53,7 +53,7 @@ func (s gatewaySetup) start(t *testing.T) *localGateway {
 	config.Timers.VendorWait, config.Timers.Evidence = 30*time.Second, 20*time.Minute
 	config.Vendors.AMD.Timeout, config.Vendors.Intel.Timeout = time.Minute, time.Minute
 	config.Vendors.NVIDIARIM.Timeout, config.Vendors.NVIDIAOCSP.Timeout = time.Minute, time.Minute
-	config.Limits = gateway.Limits{Node: 1000, Secret: 1000, Failures: 1000}
+	config.Limits.Node, config.Limits.Secret, config.Limits.Failures = 1000, 1000, 1000
 	if s.configure != nil {
 		s.configure(&config)
 	}
