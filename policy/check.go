@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -29,6 +30,13 @@ func CheckName(name string) error {
 	return nil
 }
 
+func checkJurisdiction(label string) error {
+	if !jurisdictionPattern.MatchString(label) {
+		return fmt.Errorf("%.80q is not a jurisdiction: use a label such as EU or US-CA, of at most 32 letters, digits and separators", label)
+	}
+	return nil
+}
+
 // A checker finds what is wrong with a policy that has been decoded.
 type checker struct {
 	positions          input.Positions
@@ -43,11 +51,34 @@ func (c *checker) warn(path, format string, args ...any) {
 	c.warnings = append(c.warnings, c.positions.Mistake(path, format, args...))
 }
 
-// unused refuses a section for a kind that the pool does not require, since it
-// would look like a check and be none.
-func (c *checker) unused(p *pool, path string, kind verifiers.Kind) {
-	if _, given := c.positions[path]; given && !p.Requires(kind) {
-		c.fail(path, "the pool's evidence does not list %s, so this would never be checked", kind)
+// inOrder sorts mistakes as the file has them.
+func inOrder(mistakes input.Mistakes) input.Mistakes {
+	slices.SortStableFunc(mistakes, func(a, b input.Mistake) int { return cmp.Or(a.Line-b.Line, a.Column-b.Column) })
+	return mistakes
+}
+
+// idle refuses those of a section's keys that the file has, since they would
+// look like checks and be none.
+func (c *checker) idle(section, cause string, keys ...string) {
+	for _, key := range keys {
+		if _, given := c.positions[section+"."+key]; given {
+			c.fail(section+"."+key, "%s, so this would never be checked", cause)
+		}
+	}
+}
+
+// unused refuses a key for a kind that the pool does not require.
+func (c *checker) unused(p *pool, section, key string, kind verifiers.Kind) {
+	if !p.Requires(kind) {
+		c.idle(section, "the pool's evidence does not list "+string(kind), key)
+	}
+}
+
+// nonEmpty refuses an empty list of allowed values, which reads as "allow
+// none" and would allow all.
+func (c *checker) nonEmpty(path string, entries int) {
+	if _, given := c.positions[path]; given && entries == 0 {
+		c.fail(path, "it is empty; list what is allowed, or remove the key to allow anything")
 	}
 }
 
@@ -56,8 +87,8 @@ func (c *checker) pool(name string, p *pool) {
 	if err := CheckName(name); err != nil {
 		c.fail(path, "%v", err)
 	}
-	if !jurisdictionPattern.MatchString(p.Jurisdiction) {
-		c.fail(path+".jurisdiction", "want a label such as EU or US-CA, of at most 32 letters, digits and separators; got %q", p.Jurisdiction)
+	if err := checkJurisdiction(p.Jurisdiction); err != nil {
+		c.fail(path+".jurisdiction", "%v", err)
 	}
 	if lists, _ := json.Marshal(slices.Concat(p.Models, p.Audiences)); len(lists) > maxListBytes { //nolint:errchkjson // Strings always encode.
 		c.fail(path+".models", "models and audiences take %d bytes, and an entitlement has room for %d", len(lists), maxListBytes)
@@ -69,7 +100,10 @@ func (c *checker) pool(name string, p *pool) {
 		c.warn(path+".unreviewed", "this pool was learned from one machine; review it, then remove this line")
 	}
 	c.evidence(path, p)
-	c.gpus(path+".gpus", p)
+	c.settings(path, p)
+	if p.Requires(verifiers.NVIDIA) {
+		c.gpus(path+".gpus", p.GPUs)
+	}
 	if len(p.Images) == 0 {
 		c.fail(path+".images", "a pool needs at least one image")
 	}
@@ -97,36 +131,61 @@ func (c *checker) evidence(path string, p *pool) {
 	case !snp && !tdx && !p.Requires(verifiers.TPM):
 		c.warn(path+".evidence", "GPUs alone say nothing of the software that drives them; add snp, tdx or tpm")
 	}
-	c.unused(p, path+".gpus", verifiers.NVIDIA)
+}
+
+func (c *checker) settings(path string, p *pool) {
+	c.unused(p, path, "gpus", verifiers.NVIDIA)
 	for _, kind := range []verifiers.Kind{verifiers.SNP, verifiers.TDX, verifiers.TPM} {
-		c.unused(p, path+"."+string(kind), kind)
+		c.unused(p, path, string(kind), kind)
+	}
+	c.nonEmpty(path+".snp.min_tcb", len(p.SNP.MinTCB))
+	c.nonEmpty(path+".tdx.accept_advisories", len(p.TDX.AcceptAdvisories))
+	c.nonEmpty(path+".tpm.gce_projects", len(p.TPM.GCEProjects))
+	if slices.Contains(p.TPM.GCEProjects, "") {
+		c.fail(path+".tpm.gce_projects", "an empty entry would match every TPM outside Google's cloud")
+	}
+	if len(p.TDX.AcceptTCB) == 0 {
+		c.idle(path+".tdx", "advisories apply only to the statuses in accept_tcb", "accept_advisories")
 	}
 	if p.SNP.VMPL > 3 || p.SNP.VMPL != 0 && p.Requires(verifiers.Azure) {
 		c.fail(path+".snp.vmpl", "want 0 to 3, and 0 on Azure; got %d", p.SNP.VMPL)
 	}
 }
 
-func (c *checker) gpus(path string, p *pool) {
-	switch g := p.GPUs; {
-	case !p.Requires(verifiers.NVIDIA):
+func (c *checker) gpus(path string, g gpuSettings) {
+	switch {
 	case g.Count+g.Switches == 0 || g.Count > 0 && g.Mode == "":
 		c.fail(path, "a pool with nvidia evidence needs a count and a mode, such as {count: 1, mode: single}")
 	case g.Mode == gpuMode(verifiers.PPCIe) && (g.Count != ppcieGPUs || g.Switches != ppcieSwitches):
 		c.fail(path, "ppcie leaves NVLink unencrypted, so it needs count: %d and switches: %d", ppcieGPUs, ppcieSwitches)
+	case g.Mode != gpuMode(verifiers.PPCIe) && g.Count > 0 && g.Switches > 0:
+		c.fail(path, "switches are attested beside GPUs only in mode ppcie")
+	case g.Switches == 0:
+		c.idle(path, "the pool has no switches", "min_switch_bios")
+	case g.Count == 0:
+		c.idle(path, "the pool has no GPUs", "mode", "min_driver", "min_vbios")
 	}
 }
 
 func (c *checker) image(path string, p *pool, img image) {
 	for _, kind := range []verifiers.Kind{verifiers.SNP, verifiers.TDX, verifiers.TPM, verifiers.NVIDIA} {
-		c.unused(p, path+"."+string(kind), kind)
+		c.unused(p, path, string(kind), kind)
 	}
+	if g := p.GPUs; g.Count > 0 && g.Switches == 0 {
+		c.idle(path+".nvidia", "the pool has no switches", "switch_bios")
+	} else if g.Count == 0 && g.Switches > 0 {
+		c.idle(path+".nvidia", "the pool has no GPUs", "driver", "vbios")
+	}
+	c.nonEmpty(path+".nvidia.vbios", len(img.NVIDIA.VBIOS))
+	c.nonEmpty(path+".nvidia.switch_bios", len(img.NVIDIA.SwitchBIOS))
+	c.nonEmpty(path+".tpm.pcrs", len(img.TPM.PCRs))
 	for index := range img.TPM.PCRs {
 		if index > 23 {
 			c.fail(fmt.Sprintf("%s.tpm.pcrs.%d", path, index), "PCRs run from 0 to 23")
 		}
 	}
 	// These PCRs hold what the firmware starts, its command line and its initrd.
-	pinsBoot := slices.ContainsFunc([]int{4, 8, 9, 11, 12}, func(index int) bool { return img.TPM.PCRs[index] != "" })
+	pinsBoot := slices.ContainsFunc([]int{4, 8, 9, 11, 12}, func(index int) bool { return isSet(img.TPM.PCRs[index]) })
 	azure, snp, tdx := p.Requires(verifiers.Azure), p.Requires(verifiers.SNP), p.Requires(verifiers.TDX)
 	const firmwareOnly = "this image pins firmware alone, so the host chooses the kernel and all that it runs; "
 	switch {
@@ -138,11 +197,11 @@ func (c *checker) image(path string, p *pool, img image) {
 		if len(img.TPM.PCRs) == 0 {
 			c.fail(path+".tpm", "this image needs pcrs, since nothing else measures the guest")
 		} else if !pinsBoot {
-			c.warn(path, firmwareOnly+"add PCR 4 and those of 8, 9, 11 and 12 that its boot loader uses")
+			c.warn(path, firmwareOnly+"pin a measured PCR 4, and those of 8, 9, 11 and 12 that its boot loader uses")
 		}
 	case snp && !img.SNP.CoversKernel:
 		c.warn(path, "unless it uses measured direct boot, "+firmwareOnly+"if the measurement covers kernel, command line and root filesystem, set snp.covers_kernel")
-	case tdx && (img.TDX.RTMR1 == "" || img.TDX.RTMR2 == ""):
-		c.warn(path, firmwareOnly+"add rtmr1 and rtmr2")
+	case tdx && (!isSet(img.TDX.RTMR1) || !isSet(img.TDX.RTMR2)):
+		c.warn(path, firmwareOnly+"pin a measured rtmr1 and rtmr2")
 	}
 }

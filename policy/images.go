@@ -28,6 +28,15 @@ func (img image) compare(devices []verifiers.Device) []comparison {
 				all = append(all, comparison{d.Name, field, allowed, actual})
 			}
 		}
+		addVersion := func(field, actual string, allowed ...version) {
+			spellings := make([]string, len(allowed))
+			for i, v := range allowed {
+				if spellings[i] = string(v); v != "" && slices.Equal(v.parts(), version(actual).parts()) {
+					spellings[i] = actual // 550.90.7 is 550.90.07
+				}
+			}
+			add(field, actual, spellings...)
+		}
 		switch c := d.Claims.(type) {
 		case *verifiers.SNPClaims:
 			add("measurement", c.Measurement, string(img.SNP.Measurement))
@@ -51,22 +60,14 @@ func (img image) compare(devices []verifiers.Device) []comparison {
 			}
 		case *verifiers.NVIDIAClaims:
 			if c.Switch {
-				add("switch_bios", c.VBIOS, versionStrings(img.NVIDIA.SwitchBIOS)...)
+				addVersion("switch_bios", c.VBIOS, img.NVIDIA.SwitchBIOS...)
 				continue
 			}
-			add("driver", c.Driver, string(img.NVIDIA.Driver))
-			add("vbios", c.VBIOS, versionStrings(img.NVIDIA.VBIOS)...)
+			addVersion("driver", c.Driver, img.NVIDIA.Driver)
+			addVersion("vbios", c.VBIOS, img.NVIDIA.VBIOS...)
 		}
 	}
 	return all
-}
-
-func versionStrings(versions []version) []string {
-	out := make([]string, len(versions))
-	for i, v := range versions {
-		out[i] = string(v)
-	}
-	return out
 }
 
 // images finds an image that the devices match as a whole. If there is none,

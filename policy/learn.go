@@ -1,19 +1,22 @@
 package policy
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
 	"strings"
 
 	"github.com/attestgate/attestgate/verifiers"
+	"github.com/attestgate/attestgate/verifiers/input"
 )
 
 // Learn proposes a policy with one pool that admits these devices and as
 // little else as their claims allow. The pool is marked unreviewed: evidence
 // shows what a machine runs, not that it should.
 func Learn(poolName, jurisdiction string, devices []verifiers.Device) (*Policy, error) {
-	if err := CheckName(poolName); err != nil {
+	if err := cmp.Or(CheckName(poolName), checkJurisdiction(jurisdiction)); err != nil {
 		return nil, err
 	}
 	var l learner
@@ -35,7 +38,11 @@ func Learn(poolName, jurisdiction string, devices []verifiers.Device) (*Policy, 
 		case *verifiers.TPMClaims:
 			l.tpm(c)
 		case *verifiers.NVIDIAClaims:
-			l.nvidia(begin(verifiers.Report{Devices: of}).nvidia())
+			gpus, switches := begin(verifiers.Report{Devices: of}).nvidia()
+			if slices.ContainsFunc(gpus, func(g nvidiaDevice) bool { return g.Driver != gpus[0].Driver || g.Mode != gpus[0].Mode }) {
+				return nil, errors.New("the GPUs differ in driver or mode; give the evidence of one machine")
+			}
+			l.nvidia(gpus, switches)
 		}
 	}
 	text := fmt.Sprintf(`# Proposed from one machine's evidence. It shows what that machine ran, not that
@@ -51,10 +58,10 @@ pools:
       learned:
 %s`, formatVersion, poolName, jurisdiction, strings.Join(kinds, ", "), l.settings.indented(4), l.image.indented(8))
 	p, err := Parse([]byte(text))
-	if err != nil {
-		return nil, fmt.Errorf("this evidence does not make a usable pool: %w", err)
+	if mistakes, ok := errors.AsType[input.Mistakes](err); ok { // no one sees the text, so its lines mean nothing
+		return nil, fmt.Errorf("this evidence does not make a usable pool: %s", mistakes[0].Message)
 	}
-	return p, nil
+	return p, err
 }
 
 // A section is lines of YAML.
@@ -64,7 +71,7 @@ func (s *section) add(format string, args ...any) { *s = append(*s, fmt.Sprintf(
 
 // addSet adds a value unless it is all zero, which means that it is not in use.
 func (s *section) addSet(key, value string) {
-	if strings.Trim(value, "0") != "" {
+	if isSet(value) {
 		s.add("  %s: %q", key, value)
 	}
 }
@@ -136,7 +143,7 @@ func (l *learner) tpm(c *verifiers.TPMClaims) {
 		// IMA extends PCR 10 for as long as the machine runs, and PCRs that only
 		// a dynamic launch resets are all ones without it.
 		value := c.PCRs[index]
-		if index > 23 || index == 10 && strings.Trim(value, "0") != "" || strings.Trim(value, "f") == "" {
+		if index > 23 || index == 10 && isSet(value) || strings.Trim(value, "f") == "" {
 			continue
 		}
 		l.image.add("    %d: %q", index, value)

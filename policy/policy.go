@@ -68,14 +68,14 @@ func Parse(data []byte) (*Policy, error) {
 		c.pool(name, p.pools[name])
 	}
 	if len(c.mistakes) > 0 {
-		return nil, c.mistakes
+		return nil, inOrder(c.mistakes)
 	}
 	if len(p.pools) == 0 {
 		c.warn("pools", "there are none, so every node is refused")
 	}
 	p.text, _ = input.Text(data)
 	sum := sha256.Sum256([]byte(p.text))
-	p.digest, p.warnings = hex.EncodeToString(sum[:]), c.warnings
+	p.digest, p.warnings = hex.EncodeToString(sum[:]), inOrder(c.warnings)
 	return p, nil
 }
 

@@ -21,7 +21,7 @@ func (c *checker) rules(path string, p *pool) {
 	if len(p.Rules) == 0 {
 		return
 	}
-	options := []cel.EnvOption{ext.Strings(), ext.NativeTypes(ext.ParseStructTag("json"),
+	options := []cel.EnvOption{ext.Strings(), cel.ASTValidators(cel.ValidateRegexLiterals()), ext.NativeTypes(ext.ParseStructTag("json"),
 		reflect.TypeFor[verifiers.SNPClaims](), reflect.TypeFor[verifiers.TDXClaims](), reflect.TypeFor[verifiers.TPMClaims](),
 		reflect.TypeFor[verifiers.NVIDIAClaims](), reflect.TypeFor[verifiers.AzureClaims]())}
 	for _, kind := range verifiers.Kinds() {

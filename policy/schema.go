@@ -119,6 +119,10 @@ func setHex[T ~string](into *T, text []byte, size int) error {
 	return nil
 }
 
+// isSet reports whether a value in hex is in use. A register that is all zero
+// has measured nothing.
+func isSet[T ~string](value T) bool { return strings.Trim(string(value), "0") != "" }
+
 // Words from a fixed list, in any letter case.
 type (
 	gpuMode   string
@@ -194,7 +198,7 @@ type date struct{ at time.Time }
 
 func (d *date) UnmarshalText(text []byte) (err error) {
 	for _, layout := range []string{time.RFC3339, time.DateOnly} {
-		if d.at, err = time.Parse(layout, strings.ToUpper(strings.Replace(string(text), " ", "T", 1))); err == nil {
+		if d.at, err = time.Parse(layout, strings.ToUpper(strings.Replace(string(text), " ", "T", 1))); err == nil && !d.at.IsZero() {
 			return nil
 		}
 	}
