@@ -1,6 +1,7 @@
 package token
 
 import (
+	"cmp"
 	"context"
 	"crypto/ecdsa"
 	"encoding/json"
@@ -84,9 +85,10 @@ type discovered struct {
 
 // Discover returns the keys that an issuer publishes, fetched with client on
 // first use and refreshed in the background. Keys once fetched keep working
-// while the issuer is down.
+// while the issuer is down. A nil client is [http.DefaultClient], which trusts
+// only the system's roots and so not a gateway's own CA.
 func Discover(issuer string, client *http.Client) Keys {
-	return &discovered{issuer: strings.TrimRight(issuer, "/"), client: client}
+	return &discovered{issuer: strings.TrimRight(issuer, "/"), client: cmp.Or(client, http.DefaultClient)}
 }
 
 func (d *discovered) Key(ctx context.Context, id string) (*ecdsa.PublicKey, error) {
@@ -132,6 +134,9 @@ func (d *discovered) refresh(ctx context.Context) {
 		err = errors.New("its discovery document names another issuer")
 	} else if err == nil {
 		set, err = fetch[KeySet](ctx, d.client, doc.JWKS)
+	}
+	if err == nil && len(set.Keys) == 0 {
+		err = errors.New("it publishes none")
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()

@@ -6,6 +6,7 @@ import (
 	"crypto/sha256"
 	"encoding/base64"
 	"errors"
+	"math"
 	"net/http"
 	"net/url"
 	"slices"
@@ -23,11 +24,11 @@ const (
 )
 
 type proofClaims struct {
-	ID        string `json:"jti"`
-	Method    string `json:"htm"`
-	URL       string `json:"htu"`
-	IssuedAt  int64  `json:"iat"`
-	TokenHash string `json:"ath,omitempty"`
+	ID        string  `json:"jti"`
+	Method    string  `json:"htm"`
+	URL       string  `json:"htu"`
+	IssuedAt  float64 `json:"iat"` // other clients may send fractions of a second
+	TokenHash string  `json:"ath,omitempty"`
 	// BodyHash is not in RFC 9449. It makes a node answer for its evidence even
 	// behind a proxy that ends TLS.
 	BodyHash string `json:"bdh,omitempty"`
@@ -53,7 +54,7 @@ type Target struct {
 // Prove returns a DPoP proof (RFC 9449) that key makes the request at now.
 func Prove(key *ecdsa.PrivateKey, t Target, now time.Time) (string, error) {
 	return sign(key, proofType, "", proofClaims{
-		ID: rand.Text(), Method: t.Method, URL: canonicalURL(t.URL), IssuedAt: now.Unix(),
+		ID: rand.Text(), Method: t.Method, URL: canonicalURL(t.URL), IssuedAt: float64(now.Unix()),
 		TokenHash: hash([]byte(t.Token)), BodyHash: hash(t.Body),
 	})
 }
@@ -67,10 +68,14 @@ func Authorize(r *http.Request, entitlement string, key *ecdsa.PrivateKey) error
 }
 
 // canonicalURL drops what RFC 9449 leaves out of a comparison: the query, the
-// fragment, a default port and the host's letter case.
+// fragment, a default port and the host's letter case. It returns "" for what
+// is not an HTTP URL.
 func canonicalURL(address string) string {
+	if end := strings.IndexAny(address, "?#"); end >= 0 {
+		address = address[:end]
+	}
 	u, err := url.Parse(address)
-	if err != nil {
+	if err != nil || u.Scheme != "http" && u.Scheme != "https" {
 		return ""
 	}
 	port := ":443"
@@ -108,11 +113,11 @@ func (v *Verifier) Proof(r *http.Request) (*Proof, error) {
 		return nil, refuse(ProofInvalid, "the DPoP proof: %v", err)
 	}
 	addresses := v.addresses(r)
-	if p.claims.Method != r.Method || !slices.Contains(addresses, canonicalURL(p.claims.URL)) {
+	if named := canonicalURL(p.claims.URL); p.claims.Method != r.Method || named == "" || !slices.Contains(addresses, named) {
 		return nil, refuse(ProofInvalid, "the DPoP proof is for %.10s %.200s, not %s %s", p.claims.Method, p.claims.URL, r.Method, addresses[0])
 	}
-	if age := v.config.Now().Sub(time.Unix(p.claims.IssuedAt, 0)).Abs(); age > proofWindow {
-		return nil, refuse(ProofInvalid, "the DPoP proof's time is %s away from this server's; check both clocks", age.Round(time.Second))
+	if age := math.Abs(float64(v.config.Now().UnixMilli())/1000 - p.claims.IssuedAt); age > proofWindow.Seconds() {
+		return nil, refuse(ProofInvalid, "the DPoP proof's time is %.6g s away from this server's; check both clocks", age)
 	}
 	return p, nil
 }

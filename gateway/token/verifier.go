@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"net/http"
 	"slices"
 	"strings"
@@ -48,6 +49,11 @@ type Verifier struct {
 func NewVerifier(c Config) (*Verifier, error) {
 	if c.Issuer == "" || c.Keys == nil {
 		return nil, errors.New("token: a verifier needs an issuer and its keys")
+	}
+	for _, origin := range c.Origins {
+		if canonicalURL(origin) == "" {
+			return nil, fmt.Errorf("token: want an origin such as https://weights.example, got %q", origin)
+		}
 	}
 	c.Issuer = strings.TrimRight(c.Issuer, "/")
 	c.Audience = cmp.Or(c.Audience, c.Issuer)
@@ -177,15 +183,18 @@ func (v *Verifier) Middleware(next http.Handler) http.Handler {
 // ServeHTTP answers with the refusal as an RFC 9457 problem: status 401, or 503
 // if the issuer's keys could not be read.
 func (r *Refusal) ServeHTTP(w http.ResponseWriter, _ *http.Request) {
-	status, kind := http.StatusUnauthorized, "invalid_token"
-	if strings.HasPrefix(string(r.Code), "proof_") {
-		kind = "invalid_dpop_proof"
-	}
-	if r.Code == KeysUnavailable {
+	const challenge = `DPoP algs="ES256"`
+	status := http.StatusUnauthorized
+	switch {
+	case r.Code == KeysUnavailable:
 		status = http.StatusServiceUnavailable
 		w.Header().Set("Retry-After", "5")
-	} else {
-		w.Header().Set("WWW-Authenticate", `DPoP algs="ES256", error="`+kind+`"`)
+	case r.Code == TokenMissing: // RFC 6750 gives no error to a request that did not try
+		w.Header().Set("WWW-Authenticate", challenge)
+	case strings.HasPrefix(string(r.Code), "proof_"):
+		w.Header().Set("WWW-Authenticate", challenge+`, error="invalid_dpop_proof"`)
+	default:
+		w.Header().Set("WWW-Authenticate", challenge+`, error="invalid_token"`)
 	}
 	w.Header().Set("Content-Type", "application/problem+json")
 	w.WriteHeader(status)
