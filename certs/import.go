@@ -116,6 +116,7 @@ func (s *stagedIssues[T]) commit(fetchedAt time.Time, result *ImportResult) erro
 		result.Unchanged++
 	case len(e.issues) > 0 && !e.need.Reissued && newestFirst(e.issues[0], newest) < 0:
 		result.Older = append(result.Older, e.need.What)
+		fetchedAt = e.fetchedAt // or a rollback would put off the next refresh
 	default:
 		result.Loaded++
 	}

@@ -119,8 +119,9 @@ type Found[T any] struct {
 	Err      error
 }
 
-// Resolve meets a need from what was offered, then from the cache, then from
-// the need's service. The cache may be nil.
+// Resolve meets a need from what was offered together with what the cache holds,
+// so that an offer cannot hide a newer issue or a revocation, and failing that
+// from the need's service. The cache may be nil.
 func Resolve[T any](ctx context.Context, c *Cache, need Need[T], q Query) Found[T] {
 	offered := stage(c, need, q.Import)
 	var cause error
@@ -135,14 +136,13 @@ func Resolve[T any](ctx context.Context, c *Cache, need Need[T], q Query) Found[
 			cause = invalidError{err}
 		}
 	}
-	found := choose(need, offered, q, cause)
-	if found.Err == nil || c == nil {
-		return found
+	if c == nil {
+		return choose(need, offered, q, cause)
 	}
 
 	e := lookUp(c, need)
 	held, fetchErr := e.snapshot()
-	found = choose(need, slices.Concat(offered, held), q, cmp.Or(cause, fetchErr))
+	found := choose(need, slices.Concat(offered, held), q, cmp.Or(cause, fetchErr))
 	if found.Err == nil && !found.InGrace || q.Patience == Peek {
 		return found
 	}

@@ -237,7 +237,7 @@ func (s *Service) plain(err error) error {
 // obey records a Retry-After header, given in seconds or as a date.
 func (s *Service) obey(header string) {
 	var pause time.Duration
-	if seconds, err := strconv.ParseUint(header, 10, 32); err == nil {
+	if seconds, err := strconv.ParseUint(header, 10, 32); err == nil || errors.Is(err, strconv.ErrRange) {
 		pause = time.Duration(seconds) * time.Second
 	} else if date, err := http.ParseTime(header); err == nil {
 		pause = time.Until(date)
