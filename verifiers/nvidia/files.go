@@ -103,7 +103,8 @@ func chainFor(r *report, pool []*x509.Certificate) []byte {
 	if len(leaves) == 0 {
 		return nil
 	}
-	c := leaves[max(0, slices.IndexFunc(leaves, r.signedBy))]
+	// Each trial is a signature check, and no node has more leaves than devices.
+	c := leaves[max(0, slices.IndexFunc(leaves[:min(len(leaves), verifiers.MaxDevices)], r.signedBy))]
 	chain := slices.Clone(c.Raw)
 	for range 4 {
 		i := slices.IndexFunc(pool, func(issuer *x509.Certificate) bool { return bytes.Equal(issuer.RawSubject, c.RawIssuer) })

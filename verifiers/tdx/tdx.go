@@ -161,10 +161,11 @@ func (v *Verifier) Recognise(b *verifiers.Bundle) {
 		}
 		return true, nil
 	})
+	indexed := eventlog.CCEL.Index(logs)
 	for i := range b.Evidence.TDX {
 		piece := &b.Evidence.TDX[i]
 		if q, err := parseQuote(piece.Quote); err == nil && len(piece.EventLog) == 0 {
-			piece.EventLog = eventlog.CCEL.Best(logs, q.registers())
+			piece.EventLog = indexed.Best(q.registers())
 		}
 	}
 }

@@ -17,6 +17,7 @@ import (
 
 	"github.com/attestgate/attestgate/verifiers"
 	"github.com/attestgate/attestgate/verifiers/input"
+	"github.com/attestgate/attestgate/verifiers/internal/wire"
 )
 
 // decodeAttestation reads a go-tpm-tools Attestation message in the binary,
@@ -35,7 +36,7 @@ func decodeAttestation(data []byte) *attest.Attestation {
 	}
 	// The encoding has no length of its own, so find where the padding starts.
 	rest := data
-	for !input.IsPadding(rest) {
+	for padding := wire.Padding(data); len(rest) > padding; {
 		_, _, n := protowire.ConsumeField(rest)
 		if n < 0 {
 			return nil

@@ -17,8 +17,13 @@ import (
 	"github.com/attestgate/attestgate/verifiers/internal/eventlog"
 )
 
-// maxLoose bounds the loose files of each sort, which are paired by trial.
-const maxLoose = 16
+// Loose files are paired by trial.
+const (
+	// maxLoose bounds the files of each sort.
+	maxLoose = 16
+	// maxTrials bounds the ways to pair a quote with a signature and a key.
+	maxTrials = 4096
+)
 
 // loose holds the separate files that tpm2-tools writes.
 type loose struct {
@@ -44,7 +49,7 @@ func (v *Verifier) Recognise(b *verifiers.Bundle) {
 	}
 	// These two forms have no header, so they are known only beside a quote.
 	b.Take(func(data []byte) (bool, error) {
-		for _, q := range l.quotes {
+		for _, q := range l.quotes[:min(len(l.quotes), maxLoose)] {
 			if values := q.split(data); values != nil {
 				l.values = append(l.values, values)
 				return true, nil
@@ -58,10 +63,17 @@ func (v *Verifier) Recognise(b *verifiers.Bundle) {
 		b.Reasons = append(b.Reasons, verifiers.Unreadable(fmt.Errorf("the loose TPM files are %w of %d of each sort", input.ErrTooLarge, maxLoose)))
 		return
 	}
-	l.keys = slices.Concat(v.pinnedKeys(), l.keys, b.Keys, leafKeys(b.Collateral.Certificates))
+	l.keys = slices.Concat(l.keys, b.Keys, leafKeys(b.Collateral.Certificates))
+	if len(l.quotes)*len(l.signatures)*len(l.keys) > maxTrials {
+		b.Reasons = append(b.Reasons, verifiers.Unreadable(fmt.Errorf("%d TPM quotes, %d signatures and %d keys are %w of %d combinations",
+			len(l.quotes), len(l.signatures), len(l.keys), input.ErrTooLarge, maxTrials)))
+		return
+	}
+	l.keys = slices.Concat(v.pinnedKeys(), l.keys)
+	logs := eventlog.TPM.Index(l.logs)
 	for _, q := range l.quotes {
 		if !slices.ContainsFunc(b.Evidence.TPM, func(p verifiers.TPMEvidence) bool { return bytes.Equal(p.Quote, q.signed) }) {
-			b.Evidence.TPM = append(b.Evidence.TPM, l.assemble(q))
+			b.Evidence.TPM = append(b.Evidence.TPM, l.assemble(q, logs))
 		}
 	}
 }
@@ -109,7 +121,7 @@ func (l *loose) take(data []byte) (bool, error) {
 
 // assemble picks the files that belong to q. Where none fits it takes the
 // first, so that verification says what is wrong.
-func (l *loose) assemble(q *quote) verifiers.TPMEvidence {
+func (l *loose) assemble(q *quote, logs eventlog.Logs) verifiers.TPMEvidence {
 	piece := verifiers.TPMEvidence{Quote: q.signed}
 	sig, key := l.signer(q)
 	piece.Signature = sig
@@ -127,7 +139,7 @@ func (l *loose) assemble(q *quote) verifiers.TPMEvidence {
 			}
 		}
 	}
-	piece.EventLog = eventlog.TPM.Best(l.logs, registers)
+	piece.EventLog = logs.Best(registers)
 	return piece
 }
 

@@ -30,20 +30,24 @@ func parseListing(data []byte) (listing, error) {
 	if !ok {
 		return l, nil
 	}
-	type line struct{ key, value string }
+	type line struct {
+		key   string
+		value []byte
+	}
 	var lines []line
 	for raw := range strings.Lines(strings.ToLower(text)) {
 		raw, _, _ = strings.Cut(raw, "#")
 		key, value, hasKey := strings.Cut(raw, ":")
 		if hasKey {
-			lines = append(lines, line{strings.Trim(key, " \t\u00a0\"'"), value})
+			lines = append(lines, line{strings.Trim(key, " \t\u00a0\"'"), []byte(value)})
 		} else if _, err := input.Hex(strings.Repeat(raw, 2)); err == nil && len(lines) > 0 && len(lines[len(lines)-1].value) < verifiers.MaxReport {
-			lines[len(lines)-1].value += raw // a wrapped value
+			lines[len(lines)-1].value = append(lines[len(lines)-1].value, raw...) // a wrapped value
 		}
 	}
 	var bank eventlog.Bank
+	unquote := strings.NewReplacer(`"`, "", "'", "")
 	for _, entry := range lines {
-		value, valueErr := input.Hex(strings.NewReplacer(`"`, "", "'", "").Replace(entry.value))
+		value, valueErr := input.Hex(unquote.Replace(string(entry.value)))
 		index, indexErr := strconv.ParseUint(entry.key, 10, 8)
 		switch {
 		case indexErr != nil && entry.key == "quoted":

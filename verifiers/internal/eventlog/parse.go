@@ -128,7 +128,7 @@ func parse(data []byte, bank Bank) ([]entry, error) {
 		return nil, fmt.Errorf("it has no %s digests", bank.Hash())
 	}
 	var entries []entry
-	for !input.IsPadding(r.Rest()) {
+	for padding := wire.Padding(data); len(r.Rest()) > padding; {
 		if len(entries) == MaxEvents {
 			return nil, fmt.Errorf("the event log is %w of %d events", input.ErrTooLarge, MaxEvents)
 		}

@@ -195,15 +195,38 @@ func (l Layout) secureBoot(measured []entry) verifiers.SecureBoot {
 	return verifiers.SecureBootUnknown
 }
 
+// Logs are event logs that wait to be paired with signed registers.
+type Logs struct {
+	logs   [][]byte
+	values []Registers // what each log gives
+}
+
+// Index replays each log once, however many quotes it is then tried against.
+func (l Layout) Index(logs [][]byte) Logs {
+	indexed := Logs{logs: logs}
+	for _, log := range logs {
+		// Damage and limits are reported when the log is verified.
+		entries, _ := parse(log, l.Bank)
+		values, _ := l.extend(entries)
+		indexed.values = append(indexed.values, values)
+	}
+	return indexed
+}
+
 // Best returns the log that explains the most registers, or nil if there are
 // no logs.
-func (l Layout) Best(logs [][]byte, signed Registers) []byte {
+func (l Logs) Best(signed Registers) []byte {
 	var best []byte
 	most := -1
-	for _, log := range logs {
-		// A log past its limit explains nothing, and is refused when verified.
-		if replay, _ := l.Replay(log, signed); len(replay.Explained) > most {
-			best, most = log, len(replay.Explained)
+	for i, values := range l.values {
+		explained := 0
+		for index, value := range signed {
+			if bytes.Equal(values[index], value) {
+				explained++
+			}
+		}
+		if explained > most {
+			best, most = l.logs[i], explained
 		}
 	}
 	return best

@@ -4,7 +4,20 @@ package wire
 import (
 	"encoding/binary"
 	"fmt"
+
+	"github.com/attestgate/attestgate/verifiers/input"
 )
+
+// Padding returns the number of filler bytes at the end of data. A parser that
+// reads records up to the filler asks once, since asking after each record
+// takes quadratic time on records that look like filler.
+func Padding(data []byte) int {
+	end := len(data)
+	for end > 0 && input.IsPadding(data[end-1:end]) {
+		end--
+	}
+	return len(data) - end
+}
 
 // A Reader consumes bytes in order. After the first short read every call
 // returns a zero value, so a parser checks Err once.
