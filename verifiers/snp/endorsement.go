@@ -121,13 +121,14 @@ func (v *Verifier) confirm(ctx context.Context, s *check.Scope, r *report, key *
 	leaf := key.chain[0]
 	if len(key.chain) == 1 {
 		chained, err := v.chain(*key, pool)
-		if err != nil && !rootedElsewhere(leaf, pool) && !v.knowsIssuer(leaf) {
+		if err != nil && !rootedElsewhere(leaf, pool) {
 			need := v.issuerNeed(key.signer, key.product)
 			found := certs.Resolve(ctx, v.config.Cache, need, s.Query)
-			if !check.Collateral(s, need.What, found) {
-				return false
+			if found.Err == nil {
+				chained, err = v.chain(*key, found.Usable)
+			} else if !v.knowsIssuer(leaf) {
+				return check.Collateral(s, need.What, found)
 			}
-			chained, err = v.chain(*key, found.Usable)
 		}
 		switch {
 		case err != nil && rootedElsewhere(leaf, pool):
@@ -168,8 +169,8 @@ func (v *Verifier) chain(key endorsement, pool []*x509.Certificate) (endorsement
 	}, inputs...)
 }
 
-// knowsIssuer reports whether there is no use in asking KDS for leaf's issuer:
-// a built-in one has its name, and KDS is out of reach.
+// knowsIssuer reports whether a built-in issuer has the name of leaf's and KDS is
+// out of reach. A leaf that does not chain is then invalid, not waiting for data.
 func (v *Verifier) knowsIssuer(leaf *x509.Certificate) bool {
 	return v.config.KDS == nil && slices.ContainsFunc(v.issuers, func(c *x509.Certificate) bool { return bytes.Equal(c.RawSubject, leaf.RawIssuer) })
 }
