@@ -141,7 +141,7 @@ func (n *nvidia) serveRIM(_ http.Header, r *http.Request) []byte {
 }
 
 func (n *nvidia) serveOCSP(_ http.Header, r *http.Request) []byte {
-	body, _ := io.ReadAll(io.LimitReader(r.Body, 4096)) // a short read does not parse
+	body, _ := io.ReadAll(r.Body) // it is in memory by now
 	req, err := ocsp.ParseRequest(body)
 	if err != nil {
 		return ocsp.MalformedRequestErrorResponse

@@ -18,7 +18,7 @@ import (
 func Serve(devices ...verifiers.Collector) http.Handler {
 	mux := http.NewServeMux()
 	for _, d := range devices {
-		mux.HandleFunc("GET /"+string(d.Kind())+"/{nonce}", func(w http.ResponseWriter, r *http.Request) {
+		mux.HandleFunc("GET /"+string(d.Kind())+"/{nonce...}", func(w http.ResponseWriter, r *http.Request) {
 			nonce, err := hex.DecodeString(r.PathValue("nonce"))
 			var e verifiers.Evidence
 			if err == nil {

@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"bytes"
 	"crypto/rand"
 	"crypto/x509"
 	"io"
@@ -140,8 +141,10 @@ func (w *World) serve(service Service, a answer, rw http.ResponseWriter, r *http
 	w.requests[service]++
 	fault := w.faults[service]
 	w.mu.Unlock()
+	// The server notices a hang-up only once the body is read. A short one does not parse.
+	question, _ := io.ReadAll(io.LimitReader(r.Body, 4096))
+	r.Body = io.NopCloser(bytes.NewReader(question))
 	if fault.Hang {
-		_, _ = io.Copy(io.Discard, r.Body) // the server notices a hang-up only after the body
 		<-r.Context().Done()
 		return
 	}
