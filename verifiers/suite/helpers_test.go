@@ -19,7 +19,7 @@ import (
 type codes = []verifiers.Code
 
 // recorded returns the files of recorded evidence that match the patterns.
-func recorded(t *testing.T, patterns ...string) []verifiers.File {
+func recorded(t testing.TB, patterns ...string) []verifiers.File {
 	t.Helper()
 	var files []verifiers.File
 	for _, pattern := range patterns {

@@ -83,6 +83,7 @@ func tamper(t *testing.T, s *suite.Suite, e *verifiers.Evidence, req verifiers.R
 	if before.Result != untouched || len(before.Devices) == 0 {
 		t.Fatalf("untouched: %s with %d devices, want %s: %v", before.Result, len(before.Devices), untouched, before.Reasons)
 	}
+	changes := 0
 	for _, span := range signedSpans(e) {
 		original := *span.field
 		if span.start >= span.end {
@@ -91,6 +92,7 @@ func tamper(t *testing.T, s *suite.Suite, e *verifiers.Evidence, req verifiers.R
 		for i := span.start; i < span.end; i += stride {
 			*span.field = slices.Clone(original)
 			(*span.field)[i] ^= 1 << (i % 8)
+			changes++
 			verdict := verify()
 			vt.NoPanic(t, verdict.Reasons)
 			if verdict.Result == policy.Pass || len(verdict.Devices) >= len(before.Devices) {
@@ -99,6 +101,7 @@ func tamper(t *testing.T, s *suite.Suite, e *verifiers.Evidence, req verifiers.R
 		}
 		*span.field = original
 	}
+	t.Logf("%d changes were refused", changes)
 	if after := verify(); after.Result != untouched {
 		t.Errorf("the changed copies spoiled the caches: %v", after.Reasons)
 	}

@@ -33,7 +33,13 @@ type Vendors struct {
 // NewVendors serves a new world until the test ends.
 func NewVendors(t testing.TB) Vendors {
 	t.Helper()
-	world := sim.NewWorld(nil)
+	return NewVendorsAt(t, time.Now)
+}
+
+// NewVendorsAt is [NewVendors] for a world with its own clock.
+func NewVendorsAt(t testing.TB, now func() time.Time) Vendors {
+	t.Helper()
+	world := sim.NewWorld(now)
 	server := httptest.NewServer(world)
 	t.Cleanup(server.Close)
 	return Vendors{world, server.URL}
