@@ -33,13 +33,21 @@ linters:
         - (*os.File).Close
         - (*database/sql.Rows).Close
         - (net.Conn).Close
+        - (net.Listener).Close
     exhaustive:
       default-signifies-exhaustive: true
     gosec:
       excludes:
+        - G101 # takes the names of codes and files for passwords
         - G104 # errcheck's job
         - G115 # wire formats narrow integers on purpose
+        - G117 # the stored formats hold keys on purpose
         - G304 # reading the files that the user names is the product
+        - G505 # hardware and OCSP use SHA-1, and verifiers say where it is refused
+        - G704 # calling the addresses that the user names is the product
+    staticcheck:
+      # QF1008 would drop embedded fields' names, which often say what is meant.
+      checks: [all, -QF1008, -ST1000, -ST1003]
     nolintlint:
       require-explanation: true
       require-specific: true

@@ -2,70 +2,142 @@ package main
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
+	"sync"
 
 	"github.com/spf13/cobra"
 
 	"github.com/attestgate/attestgate/gateway/agent"
+	"github.com/attestgate/attestgate/gateway/agent/local"
 	"github.com/attestgate/attestgate/gateway/api"
 	"github.com/attestgate/attestgate/verifiers/input"
+	"github.com/attestgate/attestgate/verifiers/sim"
 )
+
+// agentOptions are the flags of the agent command.
+type agentOptions struct {
+	config               agent.Config
+	gateways             []string
+	tokenFile, simulator string
+	devices              *deviceOptions
+	proxy                *proxyOptions
+	once, asJSON         bool
+}
 
 func agentCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "agent",
-		Short: "Attest this machine and keep its entitlement fresh",
+		Short: "Attest this machine, and guard its inference engine",
 		Long: `Attest this machine to a gateway, and keep doing so until interrupted. The agent
 gathers the evidence that its pool requires, and sets the GPUs ready only once
 it is admitted.
 
+With --listen and --upstream it is a reverse proxy that passes requests to the
+engine only while the node holds a lease. Point the balancer's health check at
+its /healthz. SIGTERM drains it.
+
 While the node is admitted, the state folder holds entitlement.jwt and lease.crt.
-If the folder is memory-backed it holds their key, lease.key, as well.
+If the folder is memory-backed it holds their key, lease.key, as well, and the
+lease outlasts a restart of the agent. Its socket, agent.sock, offers the status,
+the entitlement and proofs.
 
 With --once, the exit status is 0 if admitted, 1 if refused or broken, and 3 if
 the node waits for approval or a vendor.`,
-		Example: "  attestgate agent --gateway https://gateway.example:8443 --join-token-file join.token",
-		Args:    cobra.NoArgs,
+		Example: `  attestgate agent --gateway https://gateway.example:8443 --join-token-file join.token
+  attestgate agent --gateway https://gateway.example:8443 --join-token-file join.token \
+      --listen :9443 --upstream http://127.0.0.1:8000`,
+		Args: cobra.NoArgs,
 	}
-	var config agent.Config
-	address, devices := gatewayFlag(cmd), deviceFlags(cmd)
+	o := &agentOptions{devices: deviceFlags(cmd), proxy: proxyFlags(cmd)}
 	f := cmd.Flags()
-	tokenFile := f.String("join-token-file", "", "the `FILE` that holds the join token (or the token in $ATTESTGATE_JOIN_TOKEN)")
-	f.StringVar(&config.Name, "name", "", "the node's `NAME` (default the host name)")
-	f.StringVar(&config.StateDir, "state-dir", defaultStateDir(), "the `FOLDER` for the entitlement and keys; it should be memory-backed")
-	once := f.Bool("once", false, "attest once, print the outcome and exit")
-	asJSON := f.Bool("json", false, "log, and with --once print the outcome, as JSON")
-	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
-		config.Gateway, config.JoinToken, config.DeviceTimeout = *address, os.Getenv("ATTESTGATE_JOIN_TOKEN"), devices.timeout
-		if *tokenFile != "" {
-			if config.JoinToken, err = input.ReadSecret(*tokenFile); err != nil {
-				return fmt.Errorf("--join-token-file: %w", err)
-			}
-		}
-		if config.Gateway == "" || config.JoinToken == "" {
-			return errors.New("the agent needs --gateway and --join-token-file; 'attestgate join-token create' makes a token")
-		}
-		if config.Collectors, err = devices.collectors(); err != nil {
+	f.StringSliceVar(&o.gateways, "gateway", strings.FieldsFunc(os.Getenv("ATTESTGATE_GATEWAY"), func(r rune) bool { return r == ',' }),
+		"the gateway's `URL` (or $ATTESTGATE_GATEWAY); repeat it, or use commas, for further addresses")
+	f.StringVar(&o.tokenFile, "join-token-file", "", "the `FILE` that holds the join token (or the token in $ATTESTGATE_JOIN_TOKEN)")
+	f.StringVar(&o.config.Name, "name", "", "the node's `NAME` (default the host name)")
+	stateDirFlag(cmd, &o.config.StateDir)
+	f.StringVar(&o.config.WorkloadGroup, "workload-group", "", "let this `GROUP` use the state folder and its socket (default only the agent's user)")
+	f.BoolVar(&o.config.Observe, "observe", false, "report what would be refused, but refuse nothing and never stop the GPUs")
+	f.StringVar(&o.simulator, "simulator", "", "take simulated devices from this `URL`, for a simulated gateway")
+	f.BoolVar(&o.once, "once", false, "attest once, print the outcome and exit")
+	f.BoolVar(&o.asJSON, "json", false, "log, and with --once print the outcome, as JSON")
+
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if err := o.complete(cmd); err != nil {
 			return err
 		}
-		host, _ := os.Hostname() // without one, the empty name is refused below
-		config.Name, config.Log = cmp.Or(config.Name, host), newLogger(cmd, *asJSON)
-		a, err := agent.New(config)
+		a, err := agent.New(o.config)
 		if err != nil {
 			return err
 		}
-		defer a.Close()
-		if !*once {
-			a.Run(cmd.Context())
-			return nil
+		if o.once {
+			grant, err := a.Attest(cmd.Context())
+			return cmp.Or(printOutcome(cmd, o.asJSON, grant, err), failed(a.Close()))
 		}
-		grant, err := a.Attest(cmd.Context())
-		return printOutcome(cmd, *asJSON, grant, err)
+		return cmp.Or(o.run(cmd.Context(), a), failed(a.Close()))
 	}
 	return cmd
+}
+
+// complete checks the flags and fills in the agent's configuration.
+func (o *agentOptions) complete(cmd *cobra.Command) (err error) {
+	c := &o.config
+	c.JoinToken, c.DeviceTimeout, c.Log = os.Getenv("ATTESTGATE_JOIN_TOKEN"), o.devices.timeout, newLogger(cmd, o.asJSON)
+	if o.tokenFile != "" {
+		if c.JoinToken, err = input.ReadSecret(o.tokenFile); err != nil {
+			return fmt.Errorf("--join-token-file: %w", err)
+		}
+	}
+	if len(o.gateways) == 0 || c.JoinToken == "" {
+		return errors.New("the agent needs --gateway and --join-token-file; 'attestgate join-token create' makes a token")
+	}
+	if o.once && o.proxy.listen != "" {
+		return errors.New("--once serves nothing, so it does not go with --listen")
+	}
+	host, _ := os.Hostname() // without one, the empty name is refused later
+	c.Gateway, c.Fallbacks, c.Name = o.gateways[0], o.gateways[1:], cmp.Or(c.Name, host)
+	if c.Collectors, err = o.devices.collectors(); err != nil {
+		return err
+	}
+	if o.simulator != "" {
+		c.Collectors = sim.Connect(o.simulator)
+	}
+	o.proxy.config.Observe, o.proxy.config.Log = c.Observe, c.Log
+	return o.proxy.complete(cmd)
+}
+
+// run keeps the node admitted until ctx has ended and the proxy has drained.
+func (o *agentOptions) run(ctx context.Context, a *agent.Agent) error {
+	serve, err := o.proxy.open(ctx, a)
+	if err != nil {
+		return err
+	}
+	var background sync.WaitGroup
+	defer background.Wait()
+	attesting, stop := context.WithCancel(context.WithoutCancel(ctx))
+	defer stop()
+	if o.config.StateDir != "" {
+		socket, err := a.Listen(ctx)
+		if err != nil {
+			return failed(err)
+		}
+		background.Go(func() {
+			if err := local.Serve(attesting, a, socket); err != nil {
+				o.config.Log.Error("the agent's socket failed", "error", err)
+			}
+		})
+	}
+	background.Go(func() { a.Run(attesting) })
+	return failed(serve(ctx))
+}
+
+func stateDirFlag(cmd *cobra.Command, dir *string) {
+	cmd.Flags().StringVar(dir, "state-dir", cmp.Or(os.Getenv("ATTESTGATE_STATE_DIR"), defaultStateDir()),
+		"the agent's `FOLDER` for the entitlement, keys and socket, which should be memory-backed (or $ATTESTGATE_STATE_DIR)")
 }
 
 // defaultStateDir returns a folder that is normally memory-backed.

@@ -29,9 +29,9 @@ func demoCommand() *cobra.Command {
 		Use:   "demo",
 		Short: "Run a gateway and simulated nodes, with no hardware or set-up",
 		Long: `Run a real gateway on loopback with simulated nodes and vendors, and show
-admissions, an entitlement, and a tampered node being refused. It needs no
-hardware and no network, leaves nothing behind, and exits 0 only if every step
-did what it should.`,
+admissions, an entitlement, a tampered node being refused, and an outage that
+drops nothing. It needs no hardware and no network, leaves nothing behind, and
+exits 0 only if every step did what it should.`,
 		Args: cobra.NoArgs,
 	}
 	keep := cmd.Flags().Bool("keep", false, "leave it running until interrupted, and print commands to try")
@@ -44,7 +44,7 @@ did what it should.`,
 		defer d.fleet.close()
 		ctx, cancel := context.WithTimeout(cmd.Context(), demoTimeout)
 		defer cancel()
-		for _, step := range []func(context.Context) error{d.start, d.admit, d.showEntitlement, d.refuseTampered, d.list} {
+		for _, step := range []func(context.Context) error{d.start, d.admit, d.showEntitlement, d.refuseTampered, d.rideOutOutage, d.list} {
 			if err := step(ctx); err != nil {
 				return failed(fmt.Errorf("the demo did not go as it should: %w", err))
 			}
@@ -75,6 +75,8 @@ type demo struct {
 		Entitlement *token.Entitlement `json:"entitlement"`
 		Refusal     *api.Problem       `json:"refusal"`
 		Nodes       []api.Node         `json:"nodes"`
+		// StreamsThroughOutage counts streams that all arrived whole.
+		StreamsThroughOutage int `json:"streams_through_outage"`
 	}
 }
 
@@ -155,7 +157,7 @@ func (d *demo) list(ctx context.Context) (err error) {
 	if d.result.Nodes, err = d.fleet.admin.Nodes(ctx); err != nil {
 		return err
 	}
-	d.say("\n4. The others are undisturbed:")
+	d.say("\n5. Only the tampered node is out:")
 	printNodes(d.out, d.result.Nodes)
 	if slices.ContainsFunc(d.result.Nodes, func(n api.Node) bool { return n.State.Serving() == (n.Name == d.fleet.nodes[1].name) }) {
 		return errors.New("only the tampered node should be out")

@@ -11,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/attestgate/attestgate/gateway"
@@ -60,6 +61,9 @@ type demoFleet struct {
 	admin          *api.Client
 	nodes          []*demoNode
 	closers        []func() error
+	// listener holds the gateway's port until it first serves.
+	listener    net.Listener
+	stopGateway func() error
 }
 
 type demoNode struct {
@@ -112,46 +116,64 @@ func (f *demoFleet) start(ctx context.Context) (err error) {
 	return nil
 }
 
-func (f *demoFleet) listen(ctx context.Context) (net.Listener, error) {
-	l, err := new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:0")
-	if err == nil {
-		f.closers = append(f.closers, l.Close)
+// serveHTTP serves a handler on loopback until the demo ends, and returns its address.
+func (f *demoFleet) serveHTTP(ctx context.Context, handler http.Handler) (string, error) {
+	l, err := listenTCP(ctx, "127.0.0.1:0")
+	if err != nil {
+		return "", err
 	}
-	return l, err
+	srv := &http.Server{Handler: handler, ReadHeaderTimeout: demoTimeout}
+	go srv.Serve(l) //nolint:errcheck // It ends when it is closed.
+	f.closers = append(f.closers, srv.Close)
+	return "http://" + l.Addr().String(), nil
 }
 
 func (f *demoFleet) startGateway(ctx context.Context) error {
-	vendors, err := f.listen(ctx)
+	vendors, err := f.serveHTTP(ctx, f.world)
 	if err != nil {
 		return err
 	}
-	go (&http.Server{Handler: f.world, ReadHeaderTimeout: time.Second}).Serve(vendors) //nolint:errcheck // It ends when its listener is closed.
-	listener, err := f.listen(ctx)
-	if err != nil {
+	if f.listener, err = listenTCP(ctx, "127.0.0.1:0"); err != nil {
 		return err
 	}
-	f.url = "https://" + listener.Addr().String()
-	if err := gateway.Init(ctx, f.data, gateway.Setup{URL: f.url, Mirror: "http://" + vendors.Addr().String(), SimulationRoots: f.world.Roots()}); err != nil {
+	f.url, f.stopGateway = "https://"+f.listener.Addr().String(), f.listener.Close
+	f.closers = append(f.closers, func() error { return f.stopGateway() })
+	if err := gateway.Init(ctx, f.data, gateway.Setup{URL: f.url, Mirror: vendors, SimulationRoots: f.world.Roots()}); err != nil {
 		return err
 	}
+	if f.admin, err = connect(f.data, "", ""); err != nil {
+		return err
+	}
+	return f.serveGateway(ctx)
+}
+
+// serveGateway opens the data folder and serves it until stopGateway is called.
+func (f *demoFleet) serveGateway(ctx context.Context) error {
 	config, err := gateway.LoadConfig(filepath.Join(f.data, gateway.ConfigFile))
 	if err != nil {
 		return err
 	}
-	config.Timers.Evidence = 10 * time.Second // so that --keep shows changes soon
+	// Short timers, so that the demo shows changes soon.
+	config.Timers.Evidence, config.Timers.Drain = 10*time.Second, 0
+	listener := f.listener
+	if f.listener = nil; listener == nil {
+		if listener, err = listenTCP(ctx, config.Listen); err != nil {
+			return err
+		}
+	}
 	g, err := gateway.Open(ctx, f.data, config, gateway.Options{})
 	if err != nil {
-		return err
+		return errors.Join(err, listener.Close())
 	}
 	serving, stop := context.WithCancel(context.WithoutCancel(ctx))
 	served := make(chan error, 1)
 	go func() { served <- server.Serve(serving, g, listener, nil) }()
-	f.closers = append(f.closers, func() error {
+	f.stopGateway = sync.OnceValue(func() error {
 		stop()
+		f.admin.HTTP().CloseIdleConnections()
 		return errors.Join(<-served, g.Close())
 	})
-	f.admin, err = connect(f.data, "", "")
-	return err
+	return nil
 }
 
 type demoFiles struct{ program, evidence, roots string }

@@ -15,7 +15,8 @@ import (
 )
 
 func nodesCommand() *cobra.Command {
-	return group("nodes", "See, approve and revoke nodes", listNodesCommand(), showNodeCommand(), approveCommand(), revokeNodeCommand(), removeNodeCommand())
+	return group("nodes", "See, approve, drain and revoke nodes",
+		listNodesCommand(), showNodeCommand(), approveCommand(), drainCommand(), resumeCommand(), revokeNodeCommand(), removeNodeCommand())
 }
 
 func listNodesCommand() *cobra.Command {
@@ -33,6 +34,9 @@ func printNodes(w io.Writer, nodes []api.Node) {
 		notes := []string{string(n.Reason)}
 		if len(n.Waiting) > 0 && n.Reason != api.PendingApproval {
 			notes = append(notes, "other hardware waits for approval")
+		}
+		if n.Drained && n.State != api.Draining {
+			notes = append(notes, "drained")
 		}
 		if n.Attempt != nil && n.Attempt.Code != n.Reason {
 			notes = append(notes, "last attempt: "+string(n.Attempt.Code))
@@ -159,11 +163,37 @@ func revokeNodeCommand() *cobra.Command {
 		Short: "Deny a node and ban its GPUs and TPM",
 		Long: `Deny a node at once, and ban its GPUs, switches and TPM under any name. Only
 "nodes approve NAME" lets it back in. Its entitlement and certificate stay valid
-until they expire for anyone who does not ask the gateway.`,
+until they expire for anyone who does not ask the gateway.
+
+Its running streams are cut after timers.drain, or with --now at once.`,
 		Args: cobra.ExactArgs(1),
 	}
-	return adminCommand(cmd, func(c *api.Client, args []string) (*api.Node, error) { return c.RevokeNode(cmd.Context(), args[0]) },
-		func(n *api.Node) { fmt.Fprintln(cmd.OutOrStdout(), "revoked", n.Name) })
+	now := cmd.Flags().Bool("now", false, "cut its running streams at once")
+	return adminCommand(cmd, func(c *api.Client, args []string) (*api.Node, error) {
+		if *now {
+			return c.RevokeNodeNow(cmd.Context(), args[0])
+		}
+		return c.RevokeNode(cmd.Context(), args[0])
+	}, func(n *api.Node) { fmt.Fprintln(cmd.OutOrStdout(), "revoked", n.Name) })
+}
+
+func drainCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "drain NAME",
+		Short: "Keep new requests from a node, for maintenance",
+		Long: `Keep new requests from a node, and let its running streams finish. It goes on
+attesting, and stays drained over reboots until "nodes resume". Its agent's
+/healthz shows how many requests are still running.`,
+		Args: cobra.ExactArgs(1),
+	}
+	return adminCommand(cmd, func(c *api.Client, args []string) (*api.Node, error) { return c.DrainNode(cmd.Context(), args[0]) },
+		func(n *api.Node) { fmt.Fprintf(cmd.OutOrStdout(), "drained %s; it is %s\n", n.Name, n.State) })
+}
+
+func resumeCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "resume NAME", Short: "Let a drained node take requests again", Args: cobra.ExactArgs(1)}
+	return adminCommand(cmd, func(c *api.Client, args []string) (*api.Node, error) { return c.ResumeNode(cmd.Context(), args[0]) },
+		func(n *api.Node) { fmt.Fprintf(cmd.OutOrStdout(), "resumed %s; it is %s\n", n.Name, n.State) })
 }
 
 func removeNodeCommand() *cobra.Command {

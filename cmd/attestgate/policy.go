@@ -128,7 +128,8 @@ func applyCommand() *cobra.Command {
 		Use:   "apply FILE",
 		Short: "Replace the gateway's policy",
 		Long: `Replace the policy of a running gateway. Every admitted node is judged by the new
-policy at once, and those that it refuses are denied.`,
+policy at once, and those that it refuses are denied. If they are many, the
+brake holds their eviction; see "attestgate brake".`,
 		Args: cobra.ExactArgs(1),
 	}
 	unreviewed := cmd.Flags().Bool("accept-unreviewed", false, "apply pools that are still marked unreviewed")
@@ -145,6 +146,9 @@ policy at once, and those that it refuses are denied.`,
 		fmt.Fprintf(cmd.OutOrStdout(), "applied policy %.12s; pools: %s\n", p.Digest, orDash(strings.Join(p.Pools, ", ")))
 		if len(p.Evicted) > 0 {
 			fmt.Fprintf(cmd.OutOrStdout(), "denied by it: %s\n", strings.Join(p.Evicted, ", "))
+		}
+		if len(p.Held) > 0 {
+			fmt.Fprintf(cmd.OutOrStdout(), "refused by it, but held by the brake: %s\nto evict them: attestgate brake confirm\n", strings.Join(p.Held, ", "))
 		}
 	})
 }

@@ -2,11 +2,14 @@ package main
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
+	"log/slog"
 	"net"
 	"path/filepath"
+	"sync"
 
 	"github.com/spf13/cobra"
 
@@ -39,15 +42,35 @@ interrupted. It logs to standard error.`,
 		if err != nil {
 			return failed(err)
 		}
-		listener, err := new(net.ListenConfig).Listen(cmd.Context(), "tcp", config.Listen)
-		if err == nil {
-			log.Info("gateway listening", "address", listener.Addr().String(), "url", config.URL, "simulated", g.Simulated())
-			if g.Health().Policy == "" {
-				log.Warn("there is no policy, so every node is refused; see 'attestgate policy apply --help'")
-			}
-			err = server.Serve(cmd.Context(), g, listener, log)
-		}
-		return failed(errors.Join(err, g.Close()))
+		return failed(errors.Join(serveGateway(cmd.Context(), g, log), g.Close()))
 	}
 	return cmd
+}
+
+func listenTCP(ctx context.Context, address string) (net.Listener, error) {
+	return new(net.ListenConfig).Listen(ctx, "tcp", address)
+}
+
+func serveGateway(ctx context.Context, g *gateway.Gateway, log *slog.Logger) error {
+	config := g.Config()
+	var checks sync.WaitGroup
+	defer checks.Wait()
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	if config.AgentCheckListen != "" {
+		l, err := listenTCP(ctx, config.AgentCheckListen)
+		if err != nil {
+			return fmt.Errorf("agent_check_listen: %w", err)
+		}
+		checks.Go(func() { server.ServeAgentCheck(ctx, g, l) })
+	}
+	l, err := listenTCP(ctx, config.Listen)
+	if err != nil {
+		return err
+	}
+	log.Info("gateway listening", "address", l.Addr().String(), "url", config.URL, "simulated", g.Simulated())
+	if g.Health().Policy == "" {
+		log.Warn("there is no policy, so every node is refused; see 'attestgate policy apply --help'")
+	}
+	return server.Serve(ctx, g, l, log)
 }

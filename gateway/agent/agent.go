@@ -1,8 +1,8 @@
 // Package agent is the node's half of attestation: it gathers evidence, is
 // admitted, and keeps its entitlement fresh.
 //
-// Renewal never waits for a device, so a stuck TPM or GPU costs a node nothing
-// until its lease ends.
+// Renewal never waits for a device, and [Agent.Status] reads memory alone, so a
+// stuck TPM, GPU or gateway costs a node nothing until its lease ends.
 //
 // # Trust
 //
@@ -16,8 +16,10 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net"
 	"net/http"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/attestgate/attestgate/gateway/api"
@@ -29,7 +31,9 @@ import (
 // Config configures an [Agent].
 type Config struct {
 	// Gateway is the gateway's address.
-	Gateway   string
+	Gateway string
+	// Fallbacks are further addresses of the same gateway, tried in turn.
+	Fallbacks []string
 	JoinToken string
 	// Name is the node's name.
 	Name string
@@ -38,6 +42,11 @@ type Config struct {
 	// StateDir, if set, is where the entitlement and its certificate are kept
 	// for other programs and, if it is memory-backed, the keys too.
 	StateDir string
+	// WorkloadGroup, if set, is the name or id of the group that may use the state
+	// folder and its socket. Otherwise only the agent's own user may.
+	WorkloadGroup string
+	// Observe keeps a denial from stopping the GPUs.
+	Observe bool
 	// DeviceTimeout bounds each call to a device. Default 30 s.
 	DeviceTimeout time.Duration
 	Log           *slog.Logger
@@ -45,86 +54,129 @@ type Config struct {
 
 // An Agent attests one node. It is safe for concurrent use.
 type Agent struct {
-	name    string
-	log     *slog.Logger
-	client  *api.Client
-	devices []*verifiers.Guarded
-	folder  *folder
-	keys    nodeKeys
-	// changed wakes the renewal loop.
-	changed chan struct{}
-	gate    gate
+	name     string
+	observe  bool
+	log      *slog.Logger
+	gateways gateways
+	devices  []*verifiers.Guarded
+	folder   *folder
+	keys     nodeKeys
+	gate     gate
+	// Each of these wakes one of Run's loops.
+	attestDue, renewalChanged, watchDue, gateDue signal
 
-	mu    sync.Mutex
-	lease lease
+	// lease is read without mu, and replaced with it.
+	lease atomic.Pointer[lease]
+
+	mu sync.Mutex
 	// kinds are those that the pool required at the last challenge.
 	kinds []verifiers.Kind
+	// draining is set from a denial until it cuts the running streams.
+	draining *time.Timer
 }
 
-// New returns an Agent with new keys, or those that its state folder kept.
+// New returns an Agent with new keys, or with the keys and the lease that its
+// state folder kept.
 func New(c Config) (*Agent, error) {
 	if err := policy.CheckName(c.Name); err != nil {
 		return nil, fmt.Errorf("the node's name: %w", err)
 	}
-	if secret, err := api.ParseSecret(c.JoinToken); err != nil {
+	secret, err := api.ParseSecret(c.JoinToken)
+	if err != nil {
 		return nil, fmt.Errorf("the join token: %w", err)
 	} else if secret.Pool == "" {
 		return nil, errors.New("the join token is an admin credential, which must not be on a node; make a token with 'attestgate join-token create'")
 	}
-	a := &Agent{name: c.Name, log: cmp.Or(c.Log, slog.New(slog.DiscardHandler)), changed: make(chan struct{}, 1)}
-	var err error
-	if a.client, err = api.NewClient(c.Gateway, c.JoinToken); err != nil {
+	a := &Agent{
+		name: c.Name, observe: c.Observe, log: cmp.Or(c.Log, slog.New(slog.DiscardHandler)),
+		attestDue: newSignal(), renewalChanged: newSignal(), watchDue: newSignal(), gateDue: newSignal(),
+	}
+	if err := a.gateways.connect(append([]string{c.Gateway}, c.Fallbacks...), c.JoinToken); err != nil {
 		return nil, err
 	}
 	for _, collector := range c.Collectors {
 		a.devices = append(a.devices, verifiers.Guard(collector, cmp.Or(c.DeviceTimeout, 30*time.Second)))
 	}
-	if a.folder, err = openFolder(c.StateDir); err != nil {
+	if a.folder, err = openFolder(c.StateDir, c.WorkloadGroup); err != nil {
 		return nil, err
 	}
-	if a.keys, err = a.folder.keys(c.Name); err != nil {
+	if a.keys, err = a.folder.keys(c.Name, secret); err != nil {
 		return nil, errors.Join(err, a.folder.close())
 	}
 	if c.StateDir != "" && !a.folder.inMemory {
 		a.log.Warn("the state folder is not memory-backed, so the keys stay in this process and no other program can prove them", "folder", c.StateDir)
 	}
+	a.restore(secret.Pool)
 	return a, nil
 }
 
 // Close releases the state folder. The lease stays valid until it ends.
 func (a *Agent) Close() error {
-	a.client.HTTP().CloseIdleConnections()
+	a.mu.Lock()
+	a.stopDraining()
+	a.mu.Unlock()
+	a.gateways.close()
 	return a.folder.close()
 }
 
 // Attest gathers fresh evidence and presents it once. A refusal is an
 // [*api.Problem].
-func (a *Agent) Attest(ctx context.Context) (*api.Grant, error) {
+func (a *Agent) Attest(ctx context.Context) (grant *api.Grant, err error) {
 	req, err := a.gather(ctx)
-	if err != nil {
-		return nil, a.settle(ctx, time.Now(), nil, err)
-	}
 	asked := time.Now()
-	grant, err := a.client.Admit(ctx, a.keys.signing, req)
-	return grant, a.settle(ctx, asked, grant, err)
+	if err == nil {
+		grant, err = ask(ctx, &a.gateways, admitTimeout, func(ctx context.Context, c *api.Client) (*api.Grant, error) {
+			return c.Admit(ctx, a.keys.signing, req)
+		})
+	}
+	if err != nil {
+		asked = time.Now() // a failure outranks a renewal that overtook it
+	}
+	err = a.settle(asked, grant, err)
+	a.setReady(ctx)
+	return grant, err
 }
 
 // Renew gets a new entitlement without touching any device.
 func (a *Agent) Renew(ctx context.Context) (*api.Grant, error) {
 	asked := time.Now()
-	grant, err := a.client.Renew(ctx, a.keys.signing)
+	grant, err := ask(ctx, &a.gateways, quickTimeout, func(ctx context.Context, c *api.Client) (*api.Grant, error) {
+		return c.Renew(ctx, a.keys.signing)
+	})
+	return grant, a.settle(asked, grant, aboutKey(err))
+}
+
+// aboutKey rewords the refusal of a request that rests on the node's key. The
+// gateway looks at the join token only for a key that it no longer knows.
+func aboutKey(err error) error {
 	if api.CodeOf(err) == api.JoinTokenRevoked {
-		// The gateway looks at the token only for a key that it no longer knows.
-		err = api.Refuse(api.UnknownKey, "this key is no node's current key, and %v", err)
+		return api.Refuse(api.UnknownKey, "this key is no node's current key, and %v", err)
 	}
-	return grant, a.settle(ctx, asked, grant, err)
+	return err
+}
+
+// Entitlement returns the node's entitlement and, on the node's clock, its expiry.
+// If it has none, the error is an [*api.Problem] that says why.
+func (a *Agent) Entitlement() (string, time.Time, error) {
+	l, now := a.lease.Load(), time.Now()
+	switch status := a.statusOf(l, now); {
+	case !status.State.Serving():
+		return "", now, api.Refuse(api.NotEntitled, "node %q is %s (%s)", a.name, status.State, status.Reason)
+	case !now.Before(l.expires):
+		return "", now, api.Refuse(api.NotEntitled, "the entitlement of node %q has expired, and no gateway has answered since", a.name)
+	}
+	return l.grant.Entitlement, l.expires, nil
 }
 
 // Authorize adds the node's entitlement and a proof of its key to a request.
 func (a *Agent) Authorize(r *http.Request) error {
-	grant, ok := a.Grant()
-	if !ok {
-		return errors.New("the node holds no entitlement")
+	entitlement, _, err := a.Entitlement()
+	if err != nil {
+		return err
 	}
-	return token.Authorize(r, grant.Entitlement, a.keys.signing)
+	return token.Authorize(r, entitlement, a.keys.signing)
 }
+
+// Listen opens the socket in the state folder, which only the agent's user and
+// the workload's group can reach.
+func (a *Agent) Listen(ctx context.Context) (net.Listener, error) { return a.folder.listen(ctx) }

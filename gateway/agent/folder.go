@@ -1,37 +1,44 @@
 package agent
 
 import (
-	"crypto/ecdsa"
-	"crypto/elliptic"
-	"crypto/rand"
-	"crypto/x509"
-	"encoding/pem"
+	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
+	"net"
 	"os"
+	"os/user"
 	"path/filepath"
+	"slices"
+	"strconv"
+	"time"
 
 	"github.com/attestgate/attestgate/gateway/api"
 	"github.com/attestgate/attestgate/gateway/internal/disk"
-	"github.com/attestgate/attestgate/gateway/keys"
-	"github.com/attestgate/attestgate/gateway/token"
+	"github.com/attestgate/attestgate/verifiers"
 )
 
 // The files of a state folder that other programs read. Each is replaced
-// atomically, and the first two exist only while the node is admitted.
+// atomically. The certificate exists only while the node holds a lease, and the
+// entitlement only while it may serve.
 const (
 	EntitlementFile = "entitlement.jwt"
 	CertificateFile = "lease.crt"
 	KeyFile         = "lease.key"
+	// SocketFile offers the same, and proofs, while the agent runs.
+	SocketFile = "agent.sock"
 )
 
 const (
 	encryptionKeyFile = "encryption.key"
-	// ownerFile holds the folder's format and the node that its keys are for.
+	// leaseFile holds what a restarted agent needs to go on serving.
+	leaseFile = "lease.json"
+	// ownerFile holds the folder's format, and the node, the pool and the gateway's
+	// CA that its keys are for.
 	ownerFile   = "owner"
-	ownerFormat = "attestgate-state/1 %s\n"
+	ownerFormat = "attestgate-state/1 %s %s %s\n"
 )
 
 // A folder is the agent's state folder. With no path it stores nothing.
@@ -39,9 +46,11 @@ type folder struct {
 	path     string
 	inMemory bool
 	lock     io.Closer
+	// group is the id of the workload's group, or -1.
+	group int
 }
 
-func openFolder(path string) (*folder, error) {
+func openFolder(path, group string) (*folder, error) {
 	if path == "" {
 		return &folder{}, nil
 	}
@@ -52,7 +61,61 @@ func openFolder(path string) (*folder, error) {
 	if err != nil {
 		return nil, fmt.Errorf("the state folder %s: %w", path, err)
 	}
-	return &folder{path: path, inMemory: disk.InMemory(path), lock: lock}, nil
+	f := &folder{path: path, inMemory: disk.InMemory(path), lock: lock, group: -1}
+	if group != "" {
+		if err := f.shareWith(group); err != nil {
+			return nil, errors.Join(fmt.Errorf("the workload's group: %w", err), lock.Close())
+		}
+	}
+	return f, nil
+}
+
+func (f *folder) shareWith(group string) (err error) {
+	if f.group, err = strconv.Atoi(group); err != nil {
+		found, err := user.LookupGroup(group)
+		if err != nil {
+			return err
+		}
+		if f.group, err = strconv.Atoi(found.Gid); err != nil {
+			return err
+		}
+	}
+	// With the set-group-id bit, new files are the group's before they appear.
+	return errors.Join(os.Chown(f.path, -1, f.group), os.Chmod(f.path, 0o750|os.ModeSetgid)) //nolint:gosec // It is a folder.
+}
+
+// mode returns the permissions of a file in the folder.
+func (f *folder) mode(name string) os.FileMode {
+	switch {
+	case f.group < 0 || !slices.Contains([]string{EntitlementFile, CertificateFile, KeyFile, SocketFile}, name):
+		return 0o600
+	case name == SocketFile:
+		return 0o660
+	default:
+		return 0o640
+	}
+}
+
+// listen binds the socket in a private folder and then moves it, so that it is
+// never open to others, whatever the umask.
+func (f *folder) listen(ctx context.Context) (net.Listener, error) {
+	const maxPath = 103
+	path, private := filepath.Join(f.path, SocketFile), filepath.Join(f.path, ".new")
+	if f.path == "" || len(path) > maxPath {
+		return nil, fmt.Errorf("the agent's socket needs a state folder whose path has 1 to %d bytes", maxPath-len("/"+SocketFile))
+	}
+	if err := errors.Join(os.RemoveAll(private), os.Mkdir(private, 0o700)); err != nil {
+		return nil, err
+	}
+	bound := filepath.Join(private, "s")
+	l, err := new(net.ListenConfig).Listen(ctx, "unix", bound)
+	if err != nil {
+		return nil, err
+	}
+	if err := errors.Join(os.Chmod(bound, f.mode(SocketFile)), os.Rename(bound, path), os.Remove(private)); err != nil {
+		return nil, errors.Join(err, l.Close())
+	}
+	return l, nil
 }
 
 func (f *folder) close() error {
@@ -62,83 +125,49 @@ func (f *folder) close() error {
 	return f.lock.Close()
 }
 
-// publish writes a grant's files, or removes them if it is nil.
-func (f *folder) publish(grant *api.Grant) error {
+// A savedLease is a lease as it outlasts a restart of the agent.
+type savedLease struct {
+	Grant *api.Grant `json:"grant"`
+	// Asked is when the grant was asked for, on the node's clock.
+	Asked time.Time        `json:"asked"`
+	Kinds []verifiers.Kind `json:"evidence"`
+}
+
+// publish writes a lease's files, or removes them if it has no grant.
+func (f *folder) publish(saved savedLease) error {
 	if f.path == "" {
 		return nil
 	}
-	if grant != nil {
-		// The entitlement comes last, so whoever sees it finds the certificate too.
-		return errors.Join(f.write(CertificateFile, []byte(grant.Certificate)), f.write(EntitlementFile, []byte(grant.Entitlement)))
+	if saved.Grant == nil {
+		return errors.Join(f.remove(leaseFile), f.remove(EntitlementFile), f.remove(CertificateFile))
 	}
-	for _, name := range []string{EntitlementFile, CertificateFile} {
-		if err := os.Remove(filepath.Join(f.path, name)); err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return err
-		}
+	data, err := json.Marshal(saved)
+	if err == nil && f.inMemory {
+		err = f.write(leaseFile, data)
+	}
+	// The entitlement comes last, so whoever sees it finds the certificate too.
+	if err = errors.Join(err, f.write(CertificateFile, []byte(saved.Grant.Certificate))); saved.Grant.Entitlement == "" {
+		return errors.Join(err, f.remove(EntitlementFile))
+	}
+	return errors.Join(err, f.write(EntitlementFile, []byte(saved.Grant.Entitlement)))
+}
+
+// saved returns the lease that publish last wrote. One that is missing or damaged
+// has no grant, which costs only a renewal.
+func (f *folder) saved() (saved savedLease) {
+	if data, err := os.ReadFile(filepath.Join(f.path, leaseFile)); err != nil || json.Unmarshal(data, &saved) != nil {
+		return savedLease{}
+	}
+	return saved
+}
+
+func (f *folder) remove(name string) error {
+	if err := os.Remove(filepath.Join(f.path, name)); !errors.Is(err, fs.ErrNotExist) {
+		return err
 	}
 	return nil
 }
 
 func (f *folder) write(name string, data []byte) error {
-	return disk.Write(filepath.Join(f.path, name), data, 0o600)
-}
-
-type nodeKeys struct {
-	signing                 *ecdsa.PrivateKey
-	encryptionJWK           token.JWK
-	signingID, encryptionID string
-	// restored is set if the keys are those of an earlier run.
-	restored bool
-}
-
-// keys returns the node's keys. A memory-backed folder keeps them over a restart
-// of the agent, and a reboot empties it.
-func (f *folder) keys(node string) (k nodeKeys, err error) {
-	owner := fmt.Sprintf(ownerFormat, node)
-	var encryption *ecdsa.PrivateKey
-	if held, _ := os.ReadFile(filepath.Join(f.path, ownerFile)); f.inMemory && string(held) == owner { // without it, the keys are new
-		k.signing, encryption = f.readKey(KeyFile), f.readKey(encryptionKeyFile)
-		k.restored = k.signing != nil && encryption != nil
-	}
-	if !k.restored {
-		var errs [4]error
-		errs[0] = f.publish(nil) // it was for other keys
-		k.signing, errs[1] = f.newKey(KeyFile)
-		encryption, errs[2] = f.newKey(encryptionKeyFile)
-		if f.inMemory {
-			errs[3] = f.write(ownerFile, []byte(owner))
-		}
-		if err := errors.Join(errs[:]...); err != nil {
-			return k, err
-		}
-	}
-	var errs [3]error
-	k.signingID, errs[0] = token.Thumbprint(&k.signing.PublicKey)
-	k.encryptionID, errs[1] = token.Thumbprint(&encryption.PublicKey)
-	k.encryptionJWK, errs[2] = token.NewJWK(&encryption.PublicKey)
-	return k, errors.Join(errs[:]...)
-}
-
-// readKey returns nil for a key that is missing or damaged, which costs only a
-// new admission.
-func (f *folder) readKey(name string) *ecdsa.PrivateKey {
-	data, _ := os.ReadFile(filepath.Join(f.path, name))
-	block, _ := pem.Decode(data)
-	if block == nil {
-		return nil
-	}
-	key, _ := keys.ParsePrivateKey(block.Bytes)
-	return key
-}
-
-func (f *folder) newKey(name string) (*ecdsa.PrivateKey, error) {
-	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
-	if err != nil || !f.inMemory {
-		return key, err
-	}
-	der, err := x509.MarshalPKCS8PrivateKey(key)
-	if err != nil {
-		return nil, err
-	}
-	return key, f.write(name, pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: der}))
+	return disk.Write(filepath.Join(f.path, name), data, f.mode(name))
 }

@@ -28,7 +28,9 @@ func (a *Agent) challenge(ctx context.Context) (*api.Challenge, error) {
 			tpm, req.TPM = d, identity
 		}
 	}
-	challenge, err := a.client.Challenge(ctx, a.keys.signing, req)
+	challenge, err := ask(ctx, &a.gateways, quickTimeout, func(ctx context.Context, c *api.Client) (*api.Challenge, error) {
+		return c.Challenge(ctx, a.keys.signing, req)
+	})
 	if err != nil {
 		return nil, err
 	}

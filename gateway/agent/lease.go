@@ -2,40 +2,78 @@ package agent
 
 import (
 	"context"
+	"crypto/tls"
+	"encoding/pem"
 	"errors"
-	"math/rand/v2"
-	"sync"
 	"time"
 
 	"github.com/attestgate/attestgate/gateway/api"
 	"github.com/attestgate/attestgate/policy"
-	"github.com/attestgate/attestgate/verifiers"
 )
 
-// A lease is the agent's last word from the gateway. Its times are on the
-// node's own clock, counted from when it asked.
+// A lease is the agent's last word from the gateway. It is never changed. Its
+// times are on the node's own clock, counted from when it asked.
 type lease struct {
-	// grant is nil while the node is not admitted.
-	grant         *api.Grant
-	renewAt, ends time.Time
+	// grant is nil while the node holds no lease.
+	grant                  *api.Grant
+	renewAt, expires, ends time.Time
 	// asked orders answers: an older one never replaces a newer.
-	asked time.Time
+	asked  time.Time
+	state  api.State
+	reason api.Code
+
+	// The rest carries over from one lease to the next.
+	pool        string
+	certificate *tls.Certificate
+	drain       time.Duration
+	streams     context.Context
+	cut         context.CancelFunc
 }
 
-// jitter returns between 80% and all of d, so that a fleet spreads out.
-func jitter(d time.Duration) time.Duration {
-	return d - time.Duration(rand.Float64()*0.2*float64(d)) //nolint:gosec // Timing needs no secrecy.
+// Status is a node's standing as its agent knows it.
+type Status struct {
+	Node  string    `json:"node"`
+	Pool  string    `json:"pool"`
+	State api.State `json:"state"`
+	// Reason is a code that says why the state is not "admitted".
+	Reason           api.Code `json:"reason,omitempty"`
+	LeaseLeftSeconds int64    `json:"lease_left_seconds"`
+}
+
+// Status returns the node's standing. It takes no lock.
+func (a *Agent) Status() Status { return a.statusOf(a.lease.Load(), time.Now()) }
+
+func (a *Agent) statusOf(l *lease, now time.Time) Status {
+	s := Status{Node: a.name, Pool: l.pool, State: l.state, Reason: l.reason}
+	switch {
+	case l.grant == nil:
+		return s
+	case !now.Before(l.ends):
+		s.State, s.Reason = api.Expired, api.LeaseExpired
+		return s
+	case s.State == api.Admitted && !now.Before(l.expires):
+		s.State, s.Reason = api.Degraded, api.RenewalOverdue
+	}
+	s.LeaseLeftSeconds = int64(l.ends.Sub(now) / time.Second)
+	return s
 }
 
 // Grant returns the node's grant, if its lease stands.
 func (a *Agent) Grant() (api.Grant, bool) {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	if a.lease.grant == nil || !time.Now().Before(a.lease.ends) {
-		return api.Grant{}, false
+	if l := a.lease.Load(); l.grant != nil && time.Now().Before(l.ends) {
+		return *l.grant, true
 	}
-	return *a.lease.grant, true
+	return api.Grant{}, false
 }
+
+// Certificate returns the latest lease certificate with its key, or nil if there
+// has been none. It outlasts the lease, so that callers can be told of a refusal.
+func (a *Agent) Certificate() *tls.Certificate { return a.lease.Load().certificate }
+
+// Streams returns a context that ends when the work now running must be cut: once
+// a denial has drained, or at once if an admin says so. The end of a lease does
+// not end it.
+func (a *Agent) Streams() context.Context { return a.lease.Load().streams }
 
 // putsOut reports whether an error is the gateway's word that the node may not
 // serve. An outage, or a verdict of unknown, is not.
@@ -52,62 +90,105 @@ func putsOut(err error) bool {
 	}
 }
 
+// restore starts from the lease that the state folder kept, if it stands.
+func (a *Agent) restore(pool string) {
+	first := &lease{pool: pool, state: api.Pending, reason: api.AwaitingEvidence}
+	first.streams, first.cut = context.WithCancel(context.Background())
+	a.lease.Store(first)
+	if !a.keys.restored {
+		return
+	}
+	if saved := a.folder.saved(); saved.Grant != nil {
+		// If the clock was set back meanwhile, the lease is no longer than it was.
+		now := time.Now()
+		a.kinds = saved.Kinds
+		_ = a.settle(now.Add(-max(0, now.Sub(saved.Asked))), saved.Grant, nil) // a damaged one leaves the node pending
+	}
+}
+
 // settle applies the answer to a request made at asked, and returns its error.
-func (a *Agent) settle(ctx context.Context, asked time.Time, grant *api.Grant, err error) error {
+func (a *Agent) settle(asked time.Time, grant *api.Grant, err error) error {
 	if err != nil && !putsOut(err) {
 		return err
 	}
-	next := lease{grant: grant, asked: asked}
-	if grant != nil {
-		next.renewAt = asked.Add(jitter(grant.ExpiresAt.Sub(grant.IssuedAt) / 2))
-		next.ends = asked.Add(grant.LeaseEndsAt.Sub(grant.IssuedAt))
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	old := a.lease.Load()
+	if asked.Before(old.asked) {
+		return err
 	}
-	if storeErr := a.replace(next); storeErr != nil {
-		a.log.Error("writing the state folder failed", "error", storeErr)
+	next := *old
+	next.asked = asked
+	if problem, refused := errors.AsType[*api.Problem](err); refused {
+		a.putOut(&next, problem)
+	} else if err := a.grant(&next, grant); err != nil {
+		return err
 	}
-	a.setReady(ctx)
+	a.lease.Store(&next)
+	if (next.state != old.state || next.reason != old.reason) && next.grant != nil {
+		a.log.Info("node "+string(next.state), "node", a.name, "pool", next.pool, "reason", next.reason, "lease_ends", next.grant.LeaseEndsAt)
+	} else if old.grant != nil && next.grant == nil {
+		a.log.Error("node "+string(next.state), "node", a.name, "pool", next.pool, "reason", next.reason)
+	}
+	if err := a.folder.publish(savedLease{next.grant, asked, a.kinds}); err != nil {
+		a.log.Error("writing the state folder failed", "error", err)
+	}
+	a.renewalChanged.send()
+	a.watchDue.send()
+	a.gateDue.send()
 	return err
 }
 
-func (a *Agent) replace(next lease) error {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	if next.asked.Before(a.lease.asked) {
-		return nil
+// grant fills in a lease that the gateway gave. The caller holds a.mu.
+func (a *Agent) grant(l *lease, grant *api.Grant) error {
+	block, _ := pem.Decode([]byte(grant.Certificate))
+	if block == nil {
+		return errors.New("the gateway's grant has no certificate")
 	}
-	if old := a.lease.grant; next.grant != nil && (old == nil || old.State != next.grant.State) {
-		a.log.Info("node "+string(next.grant.State), "node", a.name, "pool", next.grant.Pool, "lease_ends", next.grant.LeaseEndsAt)
+	l.certificate = &tls.Certificate{Certificate: [][]byte{block.Bytes}, PrivateKey: a.keys.signing}
+	l.grant, l.pool, l.state, l.reason = grant, grant.Pool, grant.State, grant.Reason
+	life := grant.ExpiresAt.Sub(grant.IssuedAt)
+	l.renewAt, l.expires, l.ends = l.asked.Add(jitter(life/2)), l.asked.Add(life), l.asked.Add(grant.LeaseEndsAt.Sub(grant.IssuedAt))
+	l.drain = time.Duration(grant.DrainSeconds * float64(time.Second))
+	if a.stopDraining(); l.streams.Err() != nil {
+		l.streams, l.cut = context.WithCancel(context.Background())
 	}
-	a.lease = next
-	select {
-	case a.changed <- struct{}{}:
-	default:
-	}
-	return a.folder.publish(next.grant)
+	return nil
 }
 
-// A gate is what the GPUs were last told.
-type gate struct {
-	sync.Mutex
-	known, ready bool
-}
-
-// setReady makes the GPUs accept work exactly while the node is admitted. It
-// touches them only when that changes.
-func (a *Agent) setReady(ctx context.Context) {
-	a.gate.Lock()
-	defer a.gate.Unlock()
-	a.mu.Lock()
-	ready, devices := a.lease.grant != nil, a.required(a.kinds)
-	a.mu.Unlock()
-	if a.gate.known && a.gate.ready == ready {
+// putOut ends a lease, and unless it has merely run out, starts the drain. The
+// caller holds a.mu.
+func (a *Agent) putOut(l *lease, problem *api.Problem) {
+	l.grant, l.state, l.reason = nil, api.Denied, problem.Code
+	switch {
+	case problem.Code == api.LeaseExpired:
+		l.state = api.Expired
 		return
+	case problem.Code == api.PendingApproval:
+		l.state = api.Pending
+	case len(problem.Reasons) > 0:
+		l.reason = api.Code(problem.Reasons[0].Code)
 	}
-	a.gate.known, a.gate.ready = len(devices) > 0, ready
-	for _, d := range devices {
-		if err := d.SetReady(ctx, ready); err != nil && !errors.Is(err, verifiers.ErrAbsent) {
-			a.log.Error("setting the GPUs' ready state failed", "ready", ready, "error", err)
-			a.gate.known = false // so the next answer tries again
-		}
+	if problem.Cut || l.drain == 0 {
+		a.stopDraining()
+		l.cut()
+	} else if a.draining == nil {
+		var timer *time.Timer
+		timer = time.AfterFunc(l.drain, func() {
+			a.mu.Lock()
+			defer a.mu.Unlock()
+			if a.draining == timer { // the node has not passed again meanwhile
+				l.cut()
+				a.gateDue.send()
+			}
+		})
+		a.draining = timer
+	}
+}
+
+func (a *Agent) stopDraining() {
+	if a.draining != nil {
+		a.draining.Stop()
+		a.draining = nil
 	}
 }

@@ -3,8 +3,11 @@ package agent
 import (
 	"context"
 	"errors"
+	"math/rand/v2"
 	"sync"
 	"time"
+
+	"github.com/attestgate/attestgate/policy"
 
 	"github.com/attestgate/attestgate/gateway/api"
 )
@@ -13,21 +16,42 @@ const (
 	firstPause = 250 * time.Millisecond
 	// maxPause bounds the pause between failed attempts.
 	maxPause = 30 * time.Second
+	// maxWatchPause is short, since it delays a denial after an outage.
+	maxWatchPause = time.Second
 	// minPause keeps a node with very short timers from spinning.
 	minPause = 50 * time.Millisecond
 )
 
-// Run attests and renews until ctx ends. It outlasts every refusal and outage:
-// a node that was denied returns by passing again.
+// Run attests, renews and watches for denials until ctx ends. It outlasts every
+// refusal and outage: a node that was denied returns by passing again.
 func (a *Agent) Run(ctx context.Context) {
 	var wg sync.WaitGroup
 	wg.Go(func() { a.keepAttesting(ctx) })
 	wg.Go(func() { a.keepRenewing(ctx) })
+	wg.Go(func() { a.keepWatching(ctx) })
+	wg.Go(func() { a.keepGate(ctx) })
 	wg.Wait()
 }
 
+// A signal wakes one loop, now or when it next sleeps.
+type signal chan struct{}
+
+func newSignal() signal { return make(signal, 1) }
+
+func (s signal) send() {
+	select {
+	case s <- struct{}{}:
+	default:
+	}
+}
+
+// jitter returns between 80% and all of d, so that a fleet spreads out.
+func jitter(d time.Duration) time.Duration {
+	return d - time.Duration(rand.Float64()*0.2*float64(d)) //nolint:gosec // Timing needs no secrecy.
+}
+
 // sleep reports false if ctx ended first. A signal on wake cuts it short.
-func sleep(ctx context.Context, d time.Duration, wake <-chan struct{}) bool {
+func sleep(ctx context.Context, d time.Duration, wake signal) bool {
 	select {
 	case <-time.After(max(d, minPause)):
 	case <-wake:
@@ -90,7 +114,7 @@ func (a *Agent) keepAttesting(ctx context.Context) {
 			interval = max(grant.AttestAt.Sub(grant.IssuedAt), firstPause)
 			pause = jitter(interval)
 		}
-		if !sleep(ctx, pause, nil) {
+		if !sleep(ctx, pause, a.attestDue) {
 			return
 		}
 	}
@@ -100,22 +124,15 @@ func (a *Agent) keepAttesting(ctx context.Context) {
 // attestation has, and lets go of the lease when it ends.
 func (a *Agent) keepRenewing(ctx context.Context) {
 	retry := backoff{agent: a, what: "renewal"}
-	if a.keys.restored {
-		// The lease may still stand while the devices are slow to answer.
-		_, _ = a.Renew(ctx) // if not, attestation says why
-	}
 	for {
-		a.mu.Lock()
-		held := a.lease
-		a.mu.Unlock()
-		pause := time.Until(held.renewAt)
+		held := a.lease.Load()
+		pause := min(time.Until(held.renewAt), time.Until(held.ends))
 		switch now := time.Now(); {
 		case held.grant == nil:
 			pause = time.Hour
 		case !now.Before(held.ends):
-			a.log.Error("the lease has ended", "node", a.name)
 			// An answer that is newer than this lease, or on its way, still counts.
-			_ = a.settle(ctx, held.asked, nil, api.Refuse(api.LeaseExpired, "the lease has ended")) // it returns that error
+			_ = a.settle(held.asked, nil, api.Refuse(api.LeaseExpired, "the lease has ended")) // it returns that error
 		case !now.Before(held.renewAt):
 			bounded, cancel := context.WithDeadline(ctx, held.ends)
 			if _, err := a.Renew(bounded); err != nil && ctx.Err() == nil {
@@ -125,8 +142,63 @@ func (a *Agent) keepRenewing(ctx context.Context) {
 			}
 			cancel()
 		}
-		if !sleep(ctx, pause, a.changed) {
+		if !sleep(ctx, pause, a.renewalChanged) {
 			return
 		}
 	}
+}
+
+// keepWatching holds a request open at the gateway, so that a denial, a drain or
+// their end reaches the node at once.
+func (a *Agent) keepWatching(ctx context.Context) {
+	retry := backoff{agent: a, what: "watching the gateway"}
+	known, version := a.keys.restored, ""
+	for ctx.Err() == nil {
+		if !known && a.lease.Load().grant == nil {
+			sleep(ctx, time.Hour, a.watchDue)
+			continue
+		}
+		var err error
+		switch version, err = a.watch(ctx, version); {
+		case err == nil || ctx.Err() != nil:
+			known = true
+			retry.reset()
+		case api.CodeOf(err) == api.UnknownKey:
+			known = false
+			sleep(ctx, firstPause, nil)
+		default:
+			known = true
+			sleep(ctx, retry.after(err, maxWatchPause), nil)
+		}
+	}
+}
+
+// watch waits for the node's standing to differ from a version, and acts on it. It
+// returns the version that it has acted on, or none after an error.
+func (a *Agent) watch(ctx context.Context, version string) (string, error) {
+	health, err := ask(ctx, &a.gateways, api.WatchTime+quickTimeout, func(ctx context.Context, c *api.Client) (*api.NodeHealth, error) {
+		return c.Watch(ctx, a.keys.signing, version)
+	})
+	if err = aboutKey(err); err != nil && !putsOut(err) {
+		return "", err
+	}
+	if err == nil && health.Version() == version && health.State.Leased() == (a.lease.Load().grant != nil) {
+		return version, nil
+	}
+	// A watch was asked too long ago to be ordered among other answers, so a renewal
+	// has the last word. If that fails, the node is out rather than in.
+	_, renewErr := a.Renew(ctx)
+	switch answered := renewErr == nil || putsOut(renewErr); {
+	case err != nil && !answered:
+		return "", a.settle(time.Now(), nil, err)
+	case err != nil:
+		return "", err
+	case !answered && health.State == api.Denied:
+		return "", a.settle(time.Now(), nil, &api.Problem{Code: health.Reason, Detail: "the gateway has denied this node", Result: policy.Fail, Cut: health.Cut})
+	case !answered:
+		return "", renewErr
+	case health.Reason == api.AwaitingEvidence || health.Reason == api.LeaseExpired:
+		a.attestDue.send()
+	}
+	return health.Version(), nil
 }

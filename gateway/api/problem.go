@@ -51,11 +51,15 @@ const (
 	LeaseExpired    Code = "lease_expired"
 	NodeDraining    Code = "node_draining"
 	NotAllowed      Code = "not_allowed"
+	// NotEntitled is an agent's answer while it has no entitlement to give.
+	NotEntitled Code = "not_entitled"
 
 	// These appear only as the reason for a node's state.
 	AwaitingEvidence Code = "awaiting_evidence"
 	EvidenceOverdue  Code = "evidence_overdue"
 	EvictionHeld     Code = "eviction_held"
+	// RenewalOverdue is an agent's word that no gateway is answering.
+	RenewalOverdue Code = "renewal_overdue"
 )
 
 func (c Code) status() int {
@@ -76,7 +80,7 @@ func (c Code) status() int {
 		return http.StatusTooManyRequests
 	case Internal:
 		return http.StatusInternalServerError
-	case StoreUnavailable, Overloaded:
+	case StoreUnavailable, Overloaded, NotEntitled:
 		return http.StatusServiceUnavailable
 	default:
 		return http.StatusForbidden

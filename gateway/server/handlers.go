@@ -1,18 +1,17 @@
 package server
 
 import (
-	"bytes"
 	"encoding/json"
 	"errors"
 	"net"
 	"net/http"
+	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/attestgate/attestgate/gateway"
 	"github.com/attestgate/attestgate/gateway/api"
 	"github.com/attestgate/attestgate/gateway/token"
-	"github.com/attestgate/attestgate/verifiers/input"
 )
 
 // public returns a route that anyone may read.
@@ -21,20 +20,19 @@ func public[Reply any](read func() Reply) http.Handler {
 }
 
 // admin returns a route for holders of the admin credential.
-func admin[Request, Reply any](s *server, handle func(*http.Request, gateway.Admin, Request) (Reply, error)) http.Handler {
+func admin[Request, Reply any](s *server, handle func(*http.Request, gateway.Admin, Request) (Reply, error), traits ...trait) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		caller, err := s.gateway.Authenticate(bearer(r))
 		if err != nil {
 			s.turnAway(w, r, err)
 			return
 		}
-		// Appraisals have their own allowance, so that they cannot crowd out a revocation.
-		serve(s, w, r, s.secrets, caller.ID()+r.Pattern, nil, func(req Request) (Reply, error) { return handle(r, caller, req) })
+		serve(s, w, r, visit{limit: s.secrets, identity: caller.ID(), traits: traits}, func(req Request) (Reply, error) { return handle(r, caller, req) })
 	})
 }
 
 // node returns a route for a node's current key or the holder of a join token.
-func node[Request, Reply any](s *server, handle func(*http.Request, gateway.Caller, Request) (Reply, error)) http.Handler {
+func node[Request, Reply any](s *server, handle func(*http.Request, gateway.Caller, Request) (Reply, error), traits ...trait) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		proof, err := s.tokens.Proof(r)
 		if err != nil {
@@ -47,25 +45,57 @@ func node[Request, Reply any](s *server, handle func(*http.Request, gateway.Call
 			s.turnAway(w, r, err)
 			return
 		}
-		limit, identity := s.nodes, name
+		v := visit{limit: s.nodes, identity: name, current: true, proof: proof, traits: traits}
 		if name == "" {
-			limit, identity = s.secrets, tokenID
+			// A whole pool may share a token, and one machine must not use up its allowance.
+			v.limit, v.identity, v.current = s.joiners, tokenID+" "+remoteHost(r), false
 		}
-		serve(s, w, r, limit, identity+r.Pattern, proof, func(req Request) (Reply, error) { return handle(r, caller, req) })
+		serve(s, w, r, v, func(req Request) (Reply, error) { return handle(r, caller, req) })
 	})
 }
 
-// serve runs an authenticated request within its caller's limits.
-func serve[Request, Reply any](s *server, w http.ResponseWriter, r *http.Request, limit *limiter, identity string, proof *token.Proof,
-	handle func(Request) (Reply, error),
-) {
-	done, ok := limit.enter(identity)
+// A trait sets a route apart from the usual.
+type trait int
+
+const (
+	// costly routes lead to verification, and are shed under overload before their
+	// bodies are read.
+	costly trait = iota
+	// fleetWide routes carry a whole fleet's evidence.
+	fleetWide
+)
+
+// A visit is what is known of an authenticated request.
+type visit struct {
+	limit    *limiter
+	identity string
+	// current is set for a node's current key.
+	current bool
+	proof   *token.Proof
+	traits  []trait
+}
+
+// serve runs an authenticated request within its caller's limits. Each route has
+// its own allowance, so that appraisals cannot crowd out a revocation, nor
+// attestations a renewal.
+func serve[Request, Reply any](s *server, w http.ResponseWriter, r *http.Request, v visit, handle func(Request) (Reply, error)) {
+	done, ok := v.limit.enter(v.identity + " " + r.Pattern)
 	if !ok {
-		s.fail(w, r, api.Refuse(api.RateLimited, "this caller has sent too many requests; slow down"))
+		s.fail(w, r, errTooMany())
 		return
 	}
 	defer done()
-	req, err := decode[Request](s, w, r, proof)
+	if slices.Contains(v.traits, costly) {
+		if err := s.gateway.Room(v.current); err != nil {
+			s.fail(w, r, err)
+			return
+		}
+	}
+	read := decode[Request]
+	if slices.Contains(v.traits, fleetWide) {
+		read = decodeFleet[Request]
+	}
+	req, err := read(s, w, r, v.proof)
 	if err != nil {
 		s.fail(w, r, err)
 		return
@@ -74,41 +104,13 @@ func serve[Request, Reply any](s *server, w http.ResponseWriter, r *http.Request
 	answer(s, w, r, result, err)
 }
 
-func decode[Request any](s *server, w http.ResponseWriter, r *http.Request, proof *token.Proof) (req Request, err error) {
-	if proof != nil {
-		if err := s.tokens.Spend(proof); err != nil {
-			return req, err
-		}
-	}
-	tooLarge := api.Refuse(api.TooLarge, "the body is over the limit of %d MiB", api.MaxBody>>20)
-	if r.ContentLength > api.MaxBody {
-		return req, tooLarge
-	}
-	var body bytes.Buffer
-	_, err = body.ReadFrom(http.MaxBytesReader(w, r.Body, api.MaxBody))
-	if _, ok := errors.AsType[*http.MaxBytesError](err); ok {
-		return req, tooLarge
-	} else if err != nil {
-		return req, api.Refuse(api.BadRequest, "the body did not arrive whole")
-	}
-	if proof != nil && !proof.Covers(body.Bytes()) {
-		return req, &token.Refusal{Code: token.ProofInvalid, Detail: "the DPoP proof's bdh claim is not the SHA-256 of the body"}
-	}
-	if _, bodiless := any(req).(none); bodiless && body.Len() == 0 {
-		return req, nil
-	}
-	data := body.Bytes()
-	if !bytes.HasPrefix(data, []byte(`{"`)) {
-		if text, ok := input.Text(data); ok { // a file saved with a BOM or in UTF-16
-			data = []byte(text)
-		}
-	}
-	if err := input.StrictJSON(data, &req); errors.Is(err, input.ErrTooLarge) {
-		return req, api.Refuse(api.TooLarge, "%v", err)
-	} else if err != nil {
-		return req, api.Refuse(api.BadRequest, "the body: %.200v", err)
-	}
-	return req, nil
+func errTooMany() error {
+	return api.Refuse(api.RateLimited, "this caller has sent too many requests; slow down")
+}
+
+func remoteHost(r *http.Request) string {
+	host, _, _ := net.SplitHostPort(r.RemoteAddr) // a listener's addresses have ports
+	return host
 }
 
 func bearer(r *http.Request) string {
@@ -121,8 +123,7 @@ func bearer(r *http.Request) string {
 // turnAway answers a request that failed to authenticate. Only such requests
 // count against an address, so a stranger cannot lock out a node beside it.
 func (s *server) turnAway(w http.ResponseWriter, r *http.Request, err error) {
-	host, _, _ := net.SplitHostPort(r.RemoteAddr)
-	if done, ok := s.failures.enter(host); ok {
+	if done, ok := s.failures.enter(remoteHost(r)); ok {
 		done()
 	} else {
 		err = api.Refuse(api.RateLimited, "too many requests from this address have failed to authenticate")
@@ -160,8 +161,10 @@ func (s *server) fail(w http.ResponseWriter, r *http.Request, err error) {
 
 func reply[T any](w http.ResponseWriter, status int, contentType string, body T) {
 	w.Header().Set("Content-Type", contentType)
-	w.Header().Set("Cache-Control", "no-store")
+	if w.Header().Get("Cache-Control") == "" {
+		w.Header().Set("Cache-Control", "no-store")
+	}
 	w.Header().Set("X-Content-Type-Options", "nosniff")
 	w.WriteHeader(status)
-	_ = json.NewEncoder(w).Encode(body) // a caller that has gone cannot be told
+	_ = json.NewEncoder(w).Encode(body) //nolint:errchkjson // A caller that has gone cannot be told.
 }

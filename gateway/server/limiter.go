@@ -12,6 +12,10 @@ import (
 const (
 	maxPerNode   = 4
 	maxPerSecret = 128
+	// maxPerJoiner is for one join token at one address.
+	maxPerJoiner = 32
+	// maxStreams is for the event streams and health watches of one address.
+	maxStreams = 2048
 )
 
 // burst is how long's worth of requests may come at once.

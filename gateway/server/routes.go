@@ -8,12 +8,16 @@ import (
 	"github.com/attestgate/attestgate/gateway/api"
 	"github.com/attestgate/attestgate/gateway/token"
 	"github.com/attestgate/attestgate/policy"
+	"github.com/attestgate/attestgate/verifiers/suite"
 )
 
 type route struct {
 	method, path string
 	handler      http.Handler
 }
+
+// anyMethod is for a route to which routers pass on their caller's method.
+const anyMethod = ""
 
 // none stands for the body of a request that needs none.
 type none struct{}
@@ -36,19 +40,26 @@ func (s *server) routes() []route {
 		{get, token.DiscoveryPath, public(func() token.Discovery { return token.NewDiscovery(g.Config().URL) })},
 		{get, token.JWKSPath, public(g.KeySet)},
 		{get, "/v1/openapi.yaml", http.HandlerFunc(openAPI)},
-		{get, "/v1/auth", http.HandlerFunc(s.auth)},
+		{get, "/v1/pools/{name}/ready", http.HandlerFunc(s.ready)},
+		{get, "/v1/events", http.HandlerFunc(s.events)},
+		{anyMethod, "/v1/auth", http.HandlerFunc(s.auth)},
 
 		{post, "/v1/challenges", node(s, func(_ *http.Request, c gateway.Caller, req api.ChallengeRequest) (api.Challenge, error) {
 			return g.Challenge(c, req)
-		})},
+		}, costly)},
 		{post, "/v1/admissions", node(s, func(r *http.Request, c gateway.Caller, req api.AdmissionRequest) (api.Grant, error) {
 			return g.Admit(r.Context(), c, req)
-		})},
+		}, costly)},
 		{post, "/v1/renewals", node(s, func(_ *http.Request, c gateway.Caller, _ none) (api.Grant, error) {
 			return g.Renew(c)
 		})},
+		{post, "/v1/watches", node(s, func(r *http.Request, c gateway.Caller, req api.Watch) (api.NodeHealth, error) {
+			ctx, cancel := s.untilClosing(r.Context())
+			defer cancel()
+			return g.Watch(ctx, c, req.Version)
+		})},
 
-		{post, "/v1/appraisals", admin(s, s.appraise)},
+		{post, "/v1/appraisals", admin(s, s.appraise, costly)},
 		{get, "/v1/admin/policy", admin(s, func(*http.Request, gateway.Admin, none) (api.Policy, error) {
 			return g.Policy()
 		})},
@@ -79,35 +90,34 @@ func (s *server) routes() []route {
 		{post, "/v1/admin/approvals", admin(s, func(r *http.Request, a gateway.Admin, req api.ApprovalRequest) (api.ApprovalResult, error) {
 			return g.Approve(r.Context(), a, req)
 		})},
+		{post, "/v1/admin/nodes/{name}/drain", admin(s, func(r *http.Request, a gateway.Admin, _ none) (api.Node, error) {
+			return g.SetDraining(r.Context(), a, r.PathValue("name"), true)
+		})},
+		{post, "/v1/admin/nodes/{name}/resume", admin(s, func(r *http.Request, a gateway.Admin, _ none) (api.Node, error) {
+			return g.SetDraining(r.Context(), a, r.PathValue("name"), false)
+		})},
+		{post, "/v1/admin/brake/confirmations", admin(s, func(r *http.Request, a gateway.Admin, req api.ConfirmRequest) (api.Confirmation, error) {
+			return g.Confirm(r.Context(), a, req)
+		})},
+
+		{get, "/v1/admin/collateral", admin(s, func(*http.Request, gateway.Admin, none) ([]api.Collateral, error) {
+			return g.Collateral(), nil
+		})},
+		{get, "/v1/admin/collateral/needs", admin(s, func(*http.Request, gateway.Admin, none) (suite.CollateralFile, error) {
+			return g.CollateralNeeds(), nil
+		}, fleetWide)},
+		{post, "/v1/admin/collateral/prefetches", admin(s, func(r *http.Request, _ gateway.Admin, needs suite.Needs) (api.Prefetch, error) {
+			return g.Prefetch(r.Context(), needs)
+		}, fleetWide)},
+		{post, "/v1/admin/collateral/imports", admin(s, func(r *http.Request, a gateway.Admin, file suite.CollateralFile) (api.Imported, error) {
+			return g.ImportCollateral(r.Context(), a, file)
+		}, fleetWide)},
 	}
 }
 
 func openAPI(w http.ResponseWriter, _ *http.Request) {
 	w.Header().Set("Content-Type", "application/yaml")
 	_, _ = io.WriteString(w, api.OpenAPI()) // a caller that has gone cannot be told
-}
-
-func (s *server) nodeHealth(w http.ResponseWriter, r *http.Request) {
-	switch health, err := s.gateway.NodeHealth(r.PathValue("name")); {
-	case err != nil:
-		s.fail(w, r, err)
-	case health.State.Serving():
-		reply(w, http.StatusOK, "application/json", health)
-	default:
-		reply(w, http.StatusServiceUnavailable, "application/json", health)
-	}
-}
-
-// auth answers 200 to a request with an entitlement and its proof, if the node
-// may still serve.
-func (s *server) auth(w http.ResponseWriter, r *http.Request) {
-	entitlement, err := s.tokens.Request(r)
-	if err != nil {
-		s.turnAway(w, r, err)
-		return
-	}
-	health, err := s.gateway.Standing(entitlement)
-	answer(s, w, r, health, err)
 }
 
 func (s *server) appraise(r *http.Request, _ gateway.Admin, req api.AppraisalRequest) (api.Appraisal, error) {

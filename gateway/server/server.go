@@ -27,23 +27,32 @@ import (
 const shutdownGrace = 15 * time.Second
 
 type server struct {
-	gateway                  *gateway.Gateway
-	tokens                   *token.Verifier
-	log                      *slog.Logger
-	nodes, secrets, failures *limiter
+	gateway                                    *gateway.Gateway
+	tokens                                     *token.Verifier
+	log                                        *slog.Logger
+	nodes, joiners, secrets, failures, streams *limiter
+	// closing ends the requests that would otherwise never end.
+	closing context.Context
 }
 
-// Handler returns the gateway's routes. The logger may be nil.
+// Handler returns the gateway's routes, and over HTTP/2 its gRPC services. The
+// logger may be nil.
 func Handler(g *gateway.Gateway, log *slog.Logger) (http.Handler, error) {
-	s, err := newServer(g, log)
+	s, err := newServer(context.Background(), g, log)
 	if err != nil {
 		return nil, err
 	}
+	return s.handler(), nil
+}
+
+func (s *server) handler() http.Handler {
 	mux := http.NewServeMux()
 	methods := map[string][]string{}
 	for _, r := range s.routes() {
-		mux.Handle(r.method+" "+r.path, r.handler)
-		methods[r.path] = append(methods[r.path], r.method)
+		mux.Handle(strings.TrimSpace(r.method+" "+r.path), r.handler)
+		if r.method != anyMethod {
+			methods[r.path] = append(methods[r.path], r.method)
+		}
 	}
 	for path, allowed := range methods {
 		mux.HandleFunc(path, func(w http.ResponseWriter, r *http.Request) {
@@ -51,19 +60,33 @@ func Handler(g *gateway.Gateway, log *slog.Logger) (http.Handler, error) {
 			s.fail(w, r, api.Refuse(api.MethodNotAllowed, "this route takes %s", strings.Join(allowed, " or ")))
 		})
 	}
+	rpc := s.grpc()
 	mux.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
+		if r.ProtoMajor == 2 && strings.HasPrefix(r.Header.Get("Content-Type"), "application/grpc") {
+			rpc.ServeHTTP(w, r)
+			return
+		}
 		s.fail(w, r, api.Refuse(api.NotFound, "no such route; /v1/openapi.yaml lists them"))
 	})
-	return mux, nil
+	return mux
 }
 
-func newServer(g *gateway.Gateway, log *slog.Logger) (*server, error) {
+// untilClosing returns a context that also ends when the server starts to shut down.
+func (s *server) untilClosing(ctx context.Context) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancel(ctx)
+	stop := context.AfterFunc(s.closing, cancel)
+	return ctx, func() { stop(); cancel() }
+}
+
+func newServer(closing context.Context, g *gateway.Gateway, log *slog.Logger) (*server, error) {
 	config := g.Config()
 	tokens, err := token.NewVerifier(token.Config{Issuer: config.URL, Keys: g.KeySet(), AllowSimulated: g.Simulated(), Now: g.Now})
 	return &server{
-		gateway: g, tokens: tokens, log: cmp.Or(log, slog.New(slog.DiscardHandler)),
+		closing: closing, gateway: g, tokens: tokens, log: cmp.Or(log, slog.New(slog.DiscardHandler)),
 		nodes:    newLimiter(config.Limits.Node, maxPerNode),
 		secrets:  newLimiter(config.Limits.Secret, maxPerSecret),
+		joiners:  newLimiter(config.Limits.Secret, maxPerJoiner),
+		streams:  newLimiter(maxStreams, maxStreams),
 		failures: newLimiter(config.Limits.Failures, maxPerSecret),
 	}, err
 }
@@ -71,17 +94,16 @@ func newServer(g *gateway.Gateway, log *slog.Logger) (*server, error) {
 // Serve answers on a listener with TLS until ctx ends, then lets the requests in
 // progress finish. The logger may be nil.
 func Serve(ctx context.Context, g *gateway.Gateway, l net.Listener, log *slog.Logger) error {
-	log = cmp.Or(log, slog.New(slog.DiscardHandler))
-	handler, err := Handler(g, log)
+	s, err := newServer(ctx, g, log)
 	if err != nil {
 		return errors.Join(err, l.Close())
 	}
 	srv := &http.Server{
-		Handler: handler, TLSConfig: g.TLS(),
+		Handler: s.handler(), TLSConfig: g.TLS(),
 		ReadHeaderTimeout: 10 * time.Second, ReadTimeout: 30 * time.Second, WriteTimeout: 90 * time.Second, IdleTimeout: 3 * time.Minute,
 		MaxHeaderBytes: 256 << 10, // so that an appraisal sent as a token is refused with a code
 		// Failed handshakes are mostly port checks.
-		ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelDebug),
+		ErrorLog: slog.NewLogLogger(s.log.Handler(), slog.LevelDebug),
 	}
 	served := make(chan error, 1)
 	go func() { served <- srv.ServeTLS(l, "", "") }()

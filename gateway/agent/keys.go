@@ -1,0 +1,82 @@
+package agent
+
+import (
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
+	"crypto/x509"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"github.com/attestgate/attestgate/gateway/api"
+	"github.com/attestgate/attestgate/gateway/keys"
+	"github.com/attestgate/attestgate/gateway/token"
+)
+
+type nodeKeys struct {
+	signing, encryption     *ecdsa.PrivateKey
+	encryptionJWK           token.JWK
+	signingID, encryptionID string
+	// restored is set if the keys are those of an earlier run.
+	restored bool
+}
+
+// keys returns the node's keys. A memory-backed folder keeps them over a restart
+// of the agent, and a reboot empties it.
+func (f *folder) keys(node string, joinToken api.Secret) (k nodeKeys, err error) {
+	owner := fmt.Sprintf(ownerFormat, node, joinToken.Pool, joinToken.CA)
+	if held, _ := os.ReadFile(filepath.Join(f.path, ownerFile)); f.inMemory && string(held) == owner { // without it, the keys are new
+		k.signing, k.encryption = f.readKey(KeyFile), f.readKey(encryptionKeyFile)
+		k.restored = k.signing != nil && k.encryption != nil
+	}
+	if k.restored {
+		// The workload's group may have changed.
+		path := filepath.Join(f.path, KeyFile)
+		if err := errors.Join(os.Chown(path, -1, f.group), os.Chmod(path, f.mode(KeyFile))); err != nil {
+			return k, err
+		}
+	} else {
+		var errs [4]error
+		errs[0] = f.publish(savedLease{}) // it was for other keys
+		k.signing, errs[1] = f.newKey(KeyFile)
+		k.encryption, errs[2] = f.newKey(encryptionKeyFile)
+		if f.inMemory {
+			errs[3] = f.write(ownerFile, []byte(owner))
+		}
+		if err := errors.Join(errs[:]...); err != nil {
+			return k, err
+		}
+	}
+	var errs [3]error
+	k.signingID, errs[0] = token.Thumbprint(&k.signing.PublicKey)
+	k.encryptionID, errs[1] = token.Thumbprint(&k.encryption.PublicKey)
+	k.encryptionJWK, errs[2] = token.NewJWK(&k.encryption.PublicKey)
+	return k, errors.Join(errs[:]...)
+}
+
+// readKey returns nil for a key that is missing or damaged, which costs only a
+// new admission.
+func (f *folder) readKey(name string) *ecdsa.PrivateKey {
+	data, _ := os.ReadFile(filepath.Join(f.path, name))
+	block, _ := pem.Decode(data)
+	if block == nil {
+		return nil
+	}
+	key, _ := keys.ParsePrivateKey(block.Bytes)
+	return key
+}
+
+func (f *folder) newKey(name string) (*ecdsa.PrivateKey, error) {
+	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	if err != nil || !f.inMemory {
+		return key, err
+	}
+	der, err := x509.MarshalPKCS8PrivateKey(key)
+	if err != nil {
+		return nil, err
+	}
+	return key, f.write(name, pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: der}))
+}

@@ -1,0 +1,128 @@
+package proxy
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"net"
+	"net/http"
+	"net/url"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+)
+
+const (
+	// idleTimeout is well under the 5 s after which uvicorn and llama-server close
+	// a connection. A POST that met that closing could not be sent again.
+	idleTimeout  = 2 * time.Second
+	probeTimeout = 5 * time.Second
+	// The pauses between probes of an engine that is well, and of one that may not be.
+	probeWell, probeUnwell = 2 * time.Second, 200 * time.Millisecond
+	// maxMisses is how many probes in a row a busy engine may fail.
+	maxMisses = 3
+)
+
+// An engine is the way to the inference engine, and what is known of its health.
+type engine struct {
+	// gRPC needs HTTP/2. Everything else goes by HTTP/1.1, which every engine has.
+	http1, http2 *http.Transport
+	healthURL    *url.URL
+	log          *slog.Logger
+	up           atomic.Bool
+	doubt        chan struct{}
+}
+
+func newEngine(healthURL *url.URL, log *slog.Logger) *engine {
+	transport := func() *http.Transport {
+		return &http.Transport{
+			DialContext:         (&net.Dialer{Timeout: 10 * time.Second}).DialContext,
+			TLSHandshakeTimeout: 10 * time.Second, ExpectContinueTimeout: time.Second,
+			IdleConnTimeout: idleTimeout, MaxIdleConnsPerHost: 1024, DisableCompression: true, Protocols: new(http.Protocols),
+		}
+	}
+	e := &engine{http1: transport(), http2: transport(), healthURL: healthURL, log: log, doubt: make(chan struct{}, 1)}
+	e.http1.Protocols.SetHTTP1(true)
+	e.http2.Protocols.SetHTTP2(true)
+	e.http2.Protocols.SetUnencryptedHTTP2(true)
+	return e
+}
+
+func (e *engine) RoundTrip(r *http.Request) (*http.Response, error) {
+	if isGRPC(r) {
+		return e.http2.RoundTrip(r)
+	}
+	return e.http1.RoundTrip(r)
+}
+
+func (e *engine) probeSoon() {
+	select {
+	case e.doubt <- struct{}{}:
+	default:
+	}
+}
+
+// watch probes the engine until ctx ends, so that the health route never waits for it.
+func (e *engine) watch(ctx context.Context) {
+	defer e.http1.CloseIdleConnections()
+	defer e.http2.CloseIdleConnections()
+	for misses := 0; ; {
+		pause := probeUnwell
+		if err := e.probe(ctx); err == nil {
+			if misses, pause = 0, probeWell; !e.up.Swap(true) {
+				e.log.Info("the engine is up")
+			}
+		} else if misses++; ctx.Err() == nil && (misses >= maxMisses || errors.Is(err, syscall.ECONNREFUSED)) && e.up.Swap(false) {
+			e.log.Error("the engine is down", "error", err)
+		}
+		select {
+		case <-time.After(pause):
+		case <-e.doubt:
+			time.Sleep(probeUnwell)
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// probe takes any status under 500 for health, since an engine may lack the route,
+// want a key for it, or speak only gRPC.
+func (e *engine) probe(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+	defer cancel()
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, e.healthURL.String(), nil)
+	if err != nil {
+		return err
+	}
+	resp, err := e.http1.RoundTrip(req)
+	if err != nil {
+		var second error
+		if resp, second = e.http2.RoundTrip(req); second != nil {
+			return err
+		}
+	}
+	defer resp.Body.Close()
+	_, _ = io.CopyN(io.Discard, resp.Body, 4096) // only so that the connection can be used again
+	if resp.StatusCode >= http.StatusInternalServerError {
+		return fmt.Errorf("%s answered HTTP %d", e.healthURL.Path, resp.StatusCode)
+	}
+	return nil
+}
+
+// buffers lends the buffers through which replies are copied. Each running stream
+// holds one, so they are small.
+type buffers struct{ pool sync.Pool }
+
+type buffer [16 << 10]byte
+
+func (b *buffers) Get() []byte {
+	if held, ok := b.pool.Get().(*buffer); ok {
+		return held[:]
+	}
+	return new(buffer)[:]
+}
+
+func (b *buffers) Put(held []byte) { b.pool.Put((*buffer)(held)) }

@@ -1,0 +1,181 @@
+// Package proxy guards an inference engine: it passes requests on only while the
+// node holds a lease.
+//
+// It decides from memory, once per request, and puts no limit on how long a reply
+// takes. Nothing but a denial ever cuts one.
+//
+// # Trust
+//
+// The engine must be reachable only through the proxy. Anyone who can connect, and
+// has a client certificate if those are required, may use the engine.
+package proxy
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"fmt"
+	"io"
+	"log/slog"
+	"net/http"
+	"net/http/httputil"
+	"net/url"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/attestgate/attestgate/gateway/agent"
+)
+
+const (
+	// maxBuffered is the largest request body that is read before it is passed on.
+	maxBuffered = 8 << 20
+	bodyTimeout = 5 * time.Minute
+)
+
+// A Node is what the proxy asks of an [agent.Agent]. No method may block.
+type Node interface {
+	Status() agent.Status
+	Certificate() *tls.Certificate
+	Streams() context.Context
+}
+
+// Config configures a [Proxy].
+type Config struct {
+	// Upstream is the engine's address.
+	Upstream string
+	// UpstreamHealth is the engine's health route. Default /health.
+	UpstreamHealth string
+	// Observe passes every request on, and reports those that would be refused.
+	Observe bool
+	// Plain serves without TLS.
+	Plain bool
+	// ClientCAs, if set, must have issued each caller's certificate.
+	ClientCAs *x509.CertPool
+	// ShutdownDelay is how long requests are still taken once the health route
+	// fails, and ShutdownTimeout how long they may then take to finish.
+	ShutdownDelay, ShutdownTimeout time.Duration
+	Log                            *slog.Logger
+}
+
+// A Proxy is the handler in front of one engine. It is safe for concurrent use.
+type Proxy struct {
+	config  Config
+	node    Node
+	log     *slog.Logger
+	engine  *engine
+	forward *httputil.ReverseProxy
+
+	stopping atomic.Bool
+	// running counts the requests being passed on, WebSockets included.
+	running     atomic.Int64
+	wouldRefuse atomic.Int64
+	// reportedAt is when one of those was last logged, in seconds since 1970.
+	reportedAt atomic.Int64
+}
+
+// New returns a Proxy. It opens no connection.
+func New(node Node, c Config) (*Proxy, error) {
+	upstream, err := url.Parse(strings.TrimSpace(c.Upstream))
+	if err != nil || upstream.Scheme != "http" && upstream.Scheme != "https" || upstream.Hostname() == "" || upstream.RawQuery != "" || upstream.User != nil {
+		return nil, fmt.Errorf("want an engine's address such as http://127.0.0.1:8000, got %q", c.Upstream)
+	}
+	// Callers send whole paths, so the usual base address of a client would double it.
+	if strings.TrimRight(upstream.Path, "/") == "/v1" {
+		upstream.Path, upstream.RawPath = "", ""
+	}
+	p := &Proxy{config: c, node: node, log: cmp.Or(c.Log, slog.New(slog.DiscardHandler))}
+	p.engine = newEngine(upstream.JoinPath(cmp.Or(c.UpstreamHealth, "/health")), p.log)
+	p.forward = &httputil.ReverseProxy{
+		Rewrite:   func(r *httputil.ProxyRequest) { rewrite(r, upstream) },
+		Transport: p.engine, FlushInterval: -1, BufferPool: &buffers{}, ErrorHandler: p.failed,
+		// What it logs is mostly callers who hung up.
+		ErrorLog: slog.NewLogLogger(p.log.Handler(), slog.LevelDebug),
+	}
+	return p, nil
+}
+
+// rewrite leaves a request as the caller or the balancer sent it, and adds this hop.
+func rewrite(r *httputil.ProxyRequest, upstream *url.URL) {
+	r.SetURL(upstream)
+	r.Out.Host, r.Out.URL.RawQuery = r.In.Host, r.In.URL.RawQuery
+	r.Out.Header["X-Forwarded-For"] = r.In.Header["X-Forwarded-For"]
+	r.SetXForwarded()
+	for _, name := range []string{"Forwarded", "X-Forwarded-Host", "X-Forwarded-Proto"} {
+		if values := r.In.Header[name]; values != nil {
+			r.Out.Header[name] = values
+		}
+	}
+}
+
+func (p *Proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if r.URL.Path == HealthPath {
+		p.health(w, r)
+		return
+	}
+	// In this order, a denial between the two still cuts the request.
+	streams, status := p.node.Streams(), p.node.Status()
+	switch {
+	case status.State.Serving():
+	case p.config.Observe:
+		p.observe(w, status)
+	default:
+		refuse(w, r, status)
+		return
+	}
+	p.running.Add(1)
+	defer p.running.Add(-1)
+	ctx, cancel := context.WithCancelCause(r.Context())
+	defer cancel(nil)
+	if !p.config.Observe {
+		if streams.Err() != nil {
+			streams = p.node.Streams() // the node has just been let back in
+		}
+		defer context.AfterFunc(streams, func() { cancel(errCut) })()
+	}
+	r = r.WithContext(ctx)
+	if err := secureBody(w, r); err != nil {
+		answer(w, r, failure{http.StatusBadRequest, "invalid_request_error", "incomplete_body", "the request's body did not arrive whole"})
+		return
+	}
+	p.forward.ServeHTTP(w, r)
+}
+
+// secureBody keeps Go's HTTP/1 server from closing a request's body, as it does when
+// the reply starts, while the transport is still reading it. That would cut the
+// reply.
+func secureBody(w http.ResponseWriter, r *http.Request) error {
+	if r.ProtoMajor != 1 || r.ContentLength == 0 {
+		return nil
+	}
+	control := http.NewResponseController(w)
+	if r.ContentLength < 0 || r.ContentLength > maxBuffered {
+		// The transport may outlive the handler, so the connection is not used again.
+		w.Header().Set("Connection", "close")
+		return control.EnableFullDuplex()
+	}
+	_ = control.SetReadDeadline(time.Now().Add(bodyTimeout)) // a writer that has no deadlines needs none
+	// Memory is taken as the body arrives, not as it is announced.
+	body := bytes.NewBuffer(make([]byte, 0, min(r.ContentLength, 64<<10)+bytes.MinRead))
+	if _, err := body.ReadFrom(r.Body); err != nil {
+		return err
+	}
+	_ = control.SetReadDeadline(time.Time{})
+	r.Header.Del("Expect")
+	r.GetBody = func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(body.Bytes())), nil }
+	r.Body = io.NopCloser(bytes.NewReader(body.Bytes()))
+	return nil
+}
+
+// observe reports a request that would have been refused: to its caller, on the
+// health route, and now and then in the log.
+func (p *Proxy) observe(w http.ResponseWriter, status agent.Status) {
+	const logEvery = 10 // seconds
+	w.Header().Set("Attestgate-Would-Refuse", string(status.Reason))
+	count, now := p.wouldRefuse.Add(1), time.Now().Unix()
+	if last := p.reportedAt.Load(); now-last >= logEvery && p.reportedAt.CompareAndSwap(last, now) {
+		p.log.Warn("would refuse requests", "state", status.State, "reason", status.Reason, "so_far", count)
+	}
+}
