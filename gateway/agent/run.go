@@ -102,7 +102,9 @@ func (a *Agent) keepAttesting(ctx context.Context) {
 	retry := backoff{agent: a, what: "attestation"}
 	interval := maxPause
 	for {
+		start := time.Now()
 		grant, err := a.Attest(ctx)
+		a.log.Debug("attestation ended", "passed", err == nil, "took", time.Since(start))
 		var pause time.Duration
 		switch {
 		case ctx.Err() != nil:

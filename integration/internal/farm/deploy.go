@@ -1,0 +1,136 @@
+package farm
+
+import (
+	"context"
+	"encoding/csv"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/attestgate/attestgate/integration/internal/rig"
+)
+
+// Deploy copies a file from the checkout's deploy folder into the farm's, and
+// returns the copy's path. It changes what an operator would, the addresses and
+// paths: the farm's own, and further pairs of old and new.
+func (f *Farm) Deploy(name string, pairs ...string) (string, error) {
+	text, err := shipped(name)
+	if err != nil {
+		return "", err
+	}
+	text = strings.NewReplacer(append(pairs, "10.0.0.5:8443", f.Address, "/etc/attestgate", f.Data)...).Replace(text)
+	if left := regexp.MustCompile(`10\.0\.0\.\d+`).FindString(text); left != "" {
+		return "", fmt.Errorf("%s still names %s, which is not on loopback", name, left)
+	}
+	path := f.Path(filepath.Base(name))
+	return path, os.WriteFile(path, []byte(text), 0o600)
+}
+
+// shipped reads a file of deploy/. The working directory must be in the checkout.
+func shipped(name string) (string, error) {
+	dir, err := os.Getwd()
+	for ; err == nil; dir = filepath.Dir(dir) {
+		if _, missing := os.Stat(filepath.Join(dir, "go.mod")); missing == nil || dir == "/" {
+			data, err := os.ReadFile(filepath.Join(dir, "deploy", name))
+			return string(data), err
+		}
+	}
+	return "", err
+}
+
+// An HAProxy is the real program, running the shipped configuration.
+type HAProxy struct {
+	URL     string
+	Process *rig.Process
+	socket  string
+}
+
+// StartHAProxy balances over the nodes, each with a server line like the file's first.
+func (f *Farm) StartHAProxy(ctx context.Context, program string, nodes []*Node) (*HAProxy, error) {
+	const name = "haproxy/haproxy.cfg"
+	text, err := shipped(name)
+	if err != nil {
+		return nil, err
+	}
+	examples := regexp.MustCompile(`(?m)^ *server .*\n`).FindAllString(text, -1)
+	if len(examples) == 0 {
+		return nil, errors.New(name + " has no server line")
+	}
+	var servers strings.Builder
+	for _, n := range nodes {
+		servers.WriteString(strings.NewReplacer("gpu-1", n.Name, "10.0.0.11:9443", n.Address).Replace(examples[0]))
+	}
+	address, err := rig.FreeAddress(ctx)
+	if err != nil {
+		return nil, err
+	}
+	h := &HAProxy{URL: "http://" + address, socket: filepath.Join(f.Dir, "attestgate.sock")}
+	path, err := f.Deploy(name, strings.Join(examples, ""), servers.String(), "127.0.0.1:8080", address, "/run/haproxy", f.Dir,
+		"10.0.0.5 agent-port 8444", strings.Replace(f.AgentCheck, ":", " agent-port ", 1))
+	if err != nil {
+		return nil, err
+	}
+	if h.Process, err = f.Run(ctx, rig.Program{Path: program}, "-db", "-f", path); err != nil {
+		return nil, err
+	}
+	err = Until(ctx, "HAProxy has checked every node", func() bool {
+		servers, err := h.Servers(ctx)
+		return h.ended() || err == nil && !slices.ContainsFunc(nodes, func(n *Node) bool { return !servers[n.Name].Checked })
+	})
+	if err != nil || h.ended() {
+		return nil, errors.Join(fmt.Errorf("HAProxy: %s", h.Process.Kill()), err)
+	}
+	return h, nil
+}
+
+func (h *HAProxy) ended() bool {
+	select {
+	case <-h.Process.Done():
+		return true
+	default:
+		return false
+	}
+}
+
+// A Server is HAProxy's view of one node.
+type Server struct {
+	Up bool
+	// Checked is set if the last health check passed.
+	Checked bool
+	// Sent counts the requests that it was given, and Downs the times it was taken out.
+	Sent, Downs int
+}
+
+// Servers returns HAProxy's view of the nodes, by name.
+func (h *HAProxy) Servers(ctx context.Context) (map[string]Server, error) {
+	conn, err := new(net.Dialer).DialContext(ctx, "unix", h.socket)
+	if err != nil {
+		return nil, err
+	}
+	defer conn.Close()
+	if _, err := io.WriteString(conn, "show stat -1 4 -1\n"); err != nil {
+		return nil, err
+	}
+	rows, err := csv.NewReader(conn).ReadAll()
+	if err != nil || len(rows) < 2 {
+		return nil, errors.Join(errors.New("HAProxy listed no server"), err)
+	}
+	servers := map[string]Server{}
+	for _, row := range rows[1:] {
+		field := func(name string) string { return row[slices.Index(rows[0], name)] }
+		sent, sentErr := strconv.Atoi(field("lbtot"))
+		downs, downsErr := strconv.Atoi(field("chkdown"))
+		if err := errors.Join(sentErr, downsErr); err != nil {
+			return nil, err
+		}
+		servers[field("svname")] = Server{strings.HasPrefix(field("status"), "UP"), strings.HasSuffix(field("check_status"), "L7OK"), sent, downs}
+	}
+	return servers, nil
+}
