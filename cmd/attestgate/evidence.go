@@ -74,6 +74,9 @@ func (o *evidenceOptions) request(cmd *cobra.Command) (verifiers.Request, error)
 		}
 		req.Query = certs.Query{Now: at}
 	}
+	if cmd.Flags().Changed("vendors") && o.config == "" {
+		return req, errors.New("--vendors: want a file, got an empty value")
+	}
 	var revocation suite.Revocation
 	if err := revocation.UnmarshalText([]byte(o.revocation)); err != nil {
 		return req, fmt.Errorf("--revocation: %w", err)

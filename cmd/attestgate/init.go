@@ -1,7 +1,9 @@
 package main
 
 import (
+	"errors"
 	"fmt"
+	"net"
 	"path/filepath"
 
 	"github.com/spf13/cobra"
@@ -31,9 +33,18 @@ commented configuration. A folder that holds anything is refused.`,
 		if _, err := api.ParseURL(setup.URL); err != nil {
 			return fmt.Errorf("--url: %w", err)
 		}
+		if _, _, err := net.SplitHostPort(setup.Listen); err != nil && f.Changed("listen") {
+			return fmt.Errorf("--listen: want an address such as :8443 or 10.0.0.5:8443, got %q", setup.Listen)
+		}
+		if _, err := suite.LoadTrust(setup.TPMTrust); err != nil {
+			return fmt.Errorf("--trust-tpm: %w", err)
+		}
 		anchors, err := suite.LoadTrust(*roots)
 		if err != nil {
 			return fmt.Errorf("--simulation-roots: %w", err)
+		}
+		if len(anchors.Keys) > 0 {
+			return errors.New("--simulation-roots: want certificates, got a bare key")
 		}
 		setup.SimulationRoots = anchors.Certificates
 		if err := gateway.Init(cmd.Context(), *data, setup); err != nil {

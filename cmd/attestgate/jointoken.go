@@ -74,7 +74,7 @@ func revokeTokenCommand() *cobra.Command {
 		Short: "End a join token",
 		Long: `End a join token, given by its id or in full. Admitted nodes keep working, but
 need another token to rejoin after a reboot.`,
-		Args: cobra.ExactArgs(1),
+		Args: oneArgument("the token or its id"),
 	}
 	return adminCommand(cmd, func(c *api.Client, args []string) (*api.JoinToken, error) {
 		id := args[0]

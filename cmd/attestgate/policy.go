@@ -19,6 +19,16 @@ func policyCommand() *cobra.Command {
 	return group("policy", "Write, check and apply the policy", learnCommand(), checkCommand(), applyCommand(), showPolicyCommand())
 }
 
+// oneArgument is oneArgument("the policy file") with an error that says what is wanted.
+func oneArgument(what string) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		if len(args) != 1 {
+			return fmt.Errorf("want one argument, %s, got %d; see '%s --help'", what, len(args), cmd.CommandPath())
+		}
+		return nil
+	}
+}
+
 func loadPolicy(path string) (*policy.Policy, error) {
 	data, err := input.ReadFile(path)
 	if err != nil {
@@ -75,6 +85,7 @@ machine runs and not that it should.`,
 		if *asJSON {
 			return printJSON(cmd.OutOrStdout(), api.Policy{Source: learned.Text(), Digest: learned.Digest(), Pools: learned.Pools(), Warnings: learned.Warnings()})
 		}
+		printMistakes(cmd.ErrOrStderr(), "  warning", learned.Warnings())
 		_, err = io.WriteString(cmd.OutOrStdout(), learned.Text())
 		return failed(err)
 	}
@@ -89,7 +100,7 @@ func checkCommand() *cobra.Command {
 legal but probably unsafe, such as an image that pins firmware alone.
 
 Exit status: 0 valid, with or without warnings; 1 mistakes; 2 the file cannot be read.`,
-		Args: cobra.ExactArgs(1),
+		Args: oneArgument("the policy file"),
 	}
 	asJSON := jsonFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
@@ -130,7 +141,7 @@ func applyCommand() *cobra.Command {
 		Long: `Replace the policy of a running gateway. Every admitted node is judged by the new
 policy at once, and those that it refuses are denied. If they are many, the
 brake holds their eviction; see "attestgate brake".`,
-		Args: cobra.ExactArgs(1),
+		Args: oneArgument("the policy file"),
 	}
 	unreviewed := cmd.Flags().Bool("accept-unreviewed", false, "apply pools that are still marked unreviewed")
 	return adminCommand(cmd, func(c *api.Client, args []string) (*api.Policy, error) {

@@ -34,6 +34,9 @@ Exit status: 0 pass, 1 fail, 2 a usage error or unreadable input, 3 unknown.`,
 	cmd.RunE = func(cmd *cobra.Command, paths []string) error {
 		var rules *policy.Policy
 		if cmd.Flags().Changed("policy") {
+			if *policyFile == "" {
+				return errors.New("--policy: want a file, got an empty value")
+			}
 			var err error
 			if rules, err = loadPolicy(*policyFile); err != nil {
 				return err
