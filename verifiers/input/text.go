@@ -14,6 +14,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"regexp"
 	"strings"
 	"unicode"
 	"unicode/utf8"
@@ -156,9 +157,12 @@ func Base64(s string) ([]byte, error) {
 	}, s), "="))
 }
 
+// jsonTitle matches comment lines above JSON, and the bracket that follows them.
+var jsonTitle = regexp.MustCompile(`\A(?:(?://|#).*\n\s*)+([{\[])`)
+
 // Unwrap returns what a file holds once its spelling is undone: the bytes that
-// hex or base64 stand for, text as [Text] returns it less the white space
-// before it, and anything else unchanged.
+// hex or base64 stand for; text as [Text] returns it, less a code fence, the
+// white space before it and comments above JSON; and anything else unchanged.
 func Unwrap(data []byte) []byte {
 	for range 3 { // hex of base64 of PEM, at most
 		text, ok := Text(data)
@@ -176,7 +180,7 @@ func Unwrap(data []byte) []byte {
 			if !utf8.Valid(data) && wideEncoding(data) == nil && !strings.Contains(text, "\n") {
 				break // a short binary value that happens to hold no control byte
 			}
-			return []byte(strings.TrimLeftFunc(text, unicode.IsSpace))
+			return []byte(jsonTitle.ReplaceAllString(strings.TrimLeftFunc(text, unicode.IsSpace), "$1"))
 		}
 		data = decoded
 	}

@@ -123,6 +123,8 @@ func TestUnwrap(t *testing.T) {
 		utf16LE("\ufeff\r\n {\"a\": 1}\r\n"):             "{\"a\": 1}\n",
 		"```json\n{\"a\": 1}\n```":                       "{\"a\": 1}\n",
 		base64.StdEncoding.EncodeToString([]byte(block)): block,
+		"// saved today\n# by hand\n\n[{}]":              "[{}]",
+		"# PCRs\nsha256: {}":                             "# PCRs\nsha256: {}",
 	} {
 		if got := input.Unwrap([]byte(data)); string(got) != want {
 			t.Errorf("Unwrap(%.40q) = %.40q, want %.40q", data, got, want)
