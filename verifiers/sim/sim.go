@@ -135,7 +135,7 @@ func chainPEM(chain ...*authority) []byte {
 
 // signRaw returns an ECDSA signature as r and s side by side, big-endian.
 func signRaw(signer crypto.Signer, digest []byte) []byte {
-	key := signer.(*ecdsa.PrivateKey) //nolint:forcetypeassert,errcheck // Only EC keys are given.
+	key := signer.(*ecdsa.PrivateKey) //nolint:forcetypeassert // Only EC keys are given.
 	r, s, err := ecdsa.Sign(rand.Reader, key, digest)
 	size := must(key.Params().BitSize/8, err)
 	return append(r.FillBytes(make([]byte, size)), s.FillBytes(make([]byte, size))...)

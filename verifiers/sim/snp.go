@@ -169,7 +169,7 @@ func (s *SNP) key(signer string, tcb verifiers.SNPTCB) *authority {
 		}
 		return s.amd.world.issue(s.amd.issuers[signer+"/"+s.product], template, newKey(elliptic.P384()))
 	}))
-	return mint.(func() *authority)() //nolint:forcetypeassert,errcheck // Nothing else is stored.
+	return mint.(func() *authority)() //nolint:forcetypeassert // Nothing else is stored.
 }
 
 // CertificateTable returns certificates as a host attaches them to a report:

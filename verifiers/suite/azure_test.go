@@ -36,3 +36,18 @@ func TestAzurePartsMustBelongTogether(t *testing.T) {
 	guest.Set(func(s *sim.SNPSettings) { s.VMPL = 2 })
 	refused(piece(snp), verifiers.SettingMismatch)
 }
+
+func TestBareHCLReportAdoptsTheQuotesBesideIt(t *testing.T) {
+	v := vt.NewVendors(t)
+	s := v.Suite(t)
+	p := vt.Collect(t, sim.NewAzure(v.NewTDX("paravisor"), "image")).Azure[0]
+	var pcrs []byte
+	for _, pcr := range p.TPM.PCRs {
+		pcrs = append(pcrs, pcr.Value...)
+	}
+	files := []verifiers.File{{Data: p.HCLReport}, {Data: p.TDQuote}, {Data: p.TPM.Quote}, {Data: p.TPM.Signature}, {Data: pcrs}}
+	if report := s.VerifyBundle(t.Context(), s.Read(files), vt.Request()); len(report.Reasons) > 0 || len(report.Devices) != 3 {
+		t.Errorf("got %d devices and %v", len(report.Devices), report.Reasons)
+	}
+	mentions(t, s.Read(files[:2]).Reasons, "exactly one vTPM quote")
+}

@@ -3,5 +3,5 @@
 package suite_test
 
 // The race detector makes P-384 five times slower, so under it tamper changes
-// every fifth byte. Only a run without it changes them all.
-const stride = 5
+// every 13th byte. Only a run without it changes them all.
+const stride = 13

@@ -38,7 +38,7 @@ func (l *gpuLibrary) load() error {
 		}
 	}
 	lib := nvml.New(nvml.WithLibraryPath(l.path))
-	switch ret := lib.Init(); ret { //nolint:exhaustive // Every other code is a plain failure.
+	switch ret := lib.Init(); ret {
 	case nvml.SUCCESS:
 	case nvml.ERROR_DRIVER_NOT_LOADED, nvml.ERROR_LIBRARY_NOT_FOUND:
 		return fmt.Errorf("%w: the NVIDIA driver is not loaded", verifiers.ErrAbsent)
@@ -50,7 +50,7 @@ func (l *gpuLibrary) load() error {
 		"nvmlDeviceGetArchitecture", "nvmlDeviceGetConfComputeGpuCertificate", "nvmlDeviceGetConfComputeGpuAttestationReport",
 	} {
 		if lib.Extensions().LookupSymbol(symbol) != nil {
-			lib.Shutdown()
+			_ = lib.Shutdown() // the missing symbol is the error to report
 			return fmt.Errorf("the NVIDIA driver is too old for confidential computing: it lacks %s", symbol)
 		}
 	}

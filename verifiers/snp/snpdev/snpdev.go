@@ -51,6 +51,7 @@ func (c *Collector) Collect(_ context.Context, nonce []byte) (verifiers.Evidence
 	return verifiers.Evidence{SNP: []verifiers.SNPEvidence{{Report: report, Certificates: certificates}}}, nil
 }
 
+//nolint:staticcheck // The QuoteProvider that replaces these calls cannot be given a device.
 func (c *Collector) fromDevice(data [64]byte) (report, table []byte, err error) {
 	device := c.device()
 	if err := device.Open(c.path); err != nil {

@@ -43,7 +43,7 @@ func (d *guestDevice) Ioctl(_ uintptr, argument any) (uintptr, error) {
 	}
 	response, _ := call.RespData.(*linuxabi.SnpReportRespABI)
 	copy(response.Data[:], report)
-	return 0, nil
+	return 0, nil //nolint:nilnil // An ioctl returns zero on success.
 }
 
 func TestCollect(t *testing.T) {

@@ -36,7 +36,7 @@ func (d *guestDevice) Ioctl(_ uintptr, argument any) (uintptr, error) {
 		quote, _ := d.quote(buffer.Data[128:192], 0)
 		buffer.OutLen = uint32(copy(buffer.Data[:], quote))
 	}
-	return 0, nil
+	return 0, nil //nolint:nilnil // An ioctl returns zero on success.
 }
 
 func newCollector(t *testing.T, configfs *vt.Configfs, device *guestDevice) *Collector {
