@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"cmp"
 	"context"
 	"crypto/hmac"
 	"crypto/sha256"
@@ -27,8 +28,12 @@ type admission struct {
 	encryptionKey []byte // PKIX
 	record        store.Attestation
 	report        verifiers.Report
+	// changes counts the changes of collateral that came before the report.
+	changes int64
 	// held is set if the evidence fails only for what the node's hold covers.
 	held bool
+	// leased is the node as it was when last judged, if it held a lease.
+	leased *store.Node
 }
 
 // Admit verifies evidence, applies the pool's policy, checks enrolment, records,
@@ -38,47 +43,53 @@ func (g *Gateway) Admit(ctx context.Context, c Caller, req api.AdmissionRequest)
 	if err != nil {
 		return api.Grant{}, err
 	}
-	changes := g.reviews.requested.Load()
 	if err := g.verify(ctx, a, s); err != nil {
 		return api.Grant{}, err
 	}
 	g.catchUp()
 	g.reviewCause(ctx, a)
 
-	// A failure is acted on before waiting for the turn to write.
-	g.mu.Lock()
-	_, _, err = g.judge(a)
-	g.mu.Unlock()
-	var refusal error
-	if err == nil {
-		err = g.update(ctx, func(change *store.Change) (err error) {
-			// The policy or the node may have changed meanwhile.
-			s, verdict, err := g.judge(a)
-			if err == nil && a.held {
-				n := *s.node
-				n.EvidenceAt = a.challenge.IssuedAt
-				change.Attested, change.Spent = []*store.Node{&n}, new(g.spentForm(a.challenge))
-			} else if err == nil {
-				refusal = g.enrol(change, a, s, verdict)
-			}
-			return err
-		}, nil)
+	if err = g.screen(a); err == nil {
+		err = g.record(ctx, a)
 	} else if s.current && !verifiers.Code(api.CodeOf(err)).Inconclusive() {
 		_ = g.flush(ctx) // a denial that cannot be written yet stays in the backlog
-	}
-	if err == nil {
-		err = refusal
 	}
 	g.noteOutcome(a, s, err)
 	if err != nil {
 		return api.Grant{}, err
 	}
-	if g.reviews.requested.Load() != changes {
-		// Collateral changed meanwhile, and its review may have missed this pass.
-		g.reviews.request()
-		g.review(context.WithoutCancel(ctx), nil)
-	}
+	g.reviewPass(context.WithoutCancel(ctx), a)
 	return g.Renew(c)
+}
+
+// screen acts on whatever ends the node's lease, without waiting for the turn to
+// write: evidence that fails, or that shows other hardware.
+func (g *Gateway) screen(a *admission) error {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	s, verdict, err := g.judge(a)
+	if err == nil && !a.held && s.current && s.node.Pass != nil && !isHardware(s.node, hardwareOf(verdict.Devices)) {
+		return g.enrol(new(store.Change), a, s, verdict) // if it admits, record does so again
+	}
+	return err
+}
+
+// record makes an attestation durable, and returns nil if it earns a grant.
+func (g *Gateway) record(ctx context.Context, a *admission) error {
+	var refusal error
+	err := g.update(ctx, func(change *store.Change) error {
+		// The policy or the node may have changed meanwhile.
+		s, verdict, err := g.judge(a)
+		if err == nil && a.held {
+			n := *s.node
+			n.EvidenceAt = a.challenge.IssuedAt
+			change.Attested, change.Spent = []*store.Node{&n}, new(g.spentForm(a.challenge))
+		} else if err == nil {
+			refusal = g.enrol(change, a, s, verdict)
+		}
+		return err
+	}, nil)
+	return cmp.Or(err, refusal)
 }
 
 // begin checks the challenge and the caller's standing, and spends the challenge.
@@ -123,7 +134,12 @@ func (g *Gateway) activated(ekID string, akName, secret []byte) bool {
 func (g *Gateway) verify(ctx context.Context, a *admission, s standing) (err error) {
 	binding := verifiers.Binding{Challenge: a.record.Challenge, SigningKey: a.record.SigningKey, EncryptionKey: a.record.EncryptionKey}
 	passed := s.node != nil && s.node.Pass != nil
-	a.report, err = g.examine(ctx, s.current, !passed, func(ctx context.Context, patience certs.Patience) verifiers.Report {
+	var holder string
+	if s.current {
+		holder = s.name
+	}
+	a.report, err = g.examine(ctx, holder, !passed, func(ctx context.Context, patience certs.Patience) verifiers.Report {
+		a.changes = g.reviews.requested.Load()
 		req := g.request()
 		req.Nonces, req.Activated, req.Patience = binding.Nonces(a.record.Evidence), g.activated, patience
 		if passed {
@@ -148,12 +164,18 @@ func (g *Gateway) verify(ctx context.Context, a *admission, s standing) (err err
 // passes. A failure denies the node only if its current key signed the request,
 // so no one can evict another. The caller holds g.mu.
 func (g *Gateway) judge(a *admission) (standing, policy.Verdict, error) {
+	// An image that has just ended must meet the brake before it meets this node.
+	now := g.now()
+	g.catchUpTo(now)
 	s, err := g.standing(a.caller, a.challenge.Node)
 	if err != nil {
 		return s, policy.Verdict{}, err
 	}
-	verdict := g.policy.Decide(s.pool, a.report, g.now())
-	a.held = verdict.Result == policy.Fail && s.current && g.health(s.node).State.Leased() && covers(s.node, a.report, verdict)
+	if a.leased = nil; s.node != nil && g.health(s.node).State.Leased() {
+		a.leased = s.node
+	}
+	verdict := g.policy.Decide(s.pool, a.report, now)
+	a.held = verdict.Result == policy.Fail && s.current && a.leased != nil && covers(s.node, a.report, verdict)
 	if a.held {
 		// What the hold does not cover must still be known to be good.
 		if verdict.Reasons = slices.DeleteFunc(verdict.Reasons, func(f verifiers.Finding) bool { return !inconclusive(f) }); len(verdict.Reasons) > 0 {
@@ -161,7 +183,7 @@ func (g *Gateway) judge(a *admission) (standing, policy.Verdict, error) {
 		}
 	}
 	if verdict.Result == policy.Fail && s.current && !a.held {
-		g.deny(s.node, verdict.Reasons, &a.record)
+		g.deny(s.node, store.Denial{Reasons: verdict.Reasons}, &a.record)
 	}
 	if verdict.Result != policy.Pass && !a.held {
 		return s, verdict, api.RefuseVerdict(verdict)
@@ -169,6 +191,10 @@ func (g *Gateway) judge(a *admission) (standing, policy.Verdict, error) {
 	// Good evidence held back from before a failure must not undo that failure.
 	if n, at := s.node, a.challenge.IssuedAt; n != nil && (at.Before(n.EvidenceAt) || n.Denial != nil && at.Before(n.Denial.At)) {
 		return s, verdict, api.Refuse(api.ChallengeExpired, "a later attestation of this node has overtaken the challenge; ask for a new one")
+	}
+	// Nor may a pass under older collateral lift a hold.
+	if !a.held && s.node != nil && s.node.Hold != nil && a.changes != g.reviews.requested.Load() {
+		return s, verdict, api.Refuse(api.Conflict, "collateral changed while this evidence was being verified; try again")
 	}
 	return s, verdict, nil
 }

@@ -33,7 +33,7 @@ func (g *Gateway) Appraise(ctx context.Context, req api.AppraisalRequest) (appra
 	terms := g.request()
 	terms.Nonces = verifiers.SameNonce(nonce)
 	var bundle *verifiers.Bundle
-	report, err := g.examine(ctx, false, true, func(ctx context.Context, patience certs.Patience) verifiers.Report {
+	report, err := g.examine(ctx, "", true, func(ctx context.Context, patience certs.Patience) verifiers.Report {
 		if bundle == nil {
 			bundle = g.suite.Read(req.Files)
 			bundle.Evidence.Add(req.Evidence)

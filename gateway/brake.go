@@ -50,8 +50,8 @@ func (g *Gateway) holdEnd(h *store.Hold) time.Time {
 func (g *Gateway) rejudge(before *policy.Policy, reports map[*verifiers.Evidence]verifiers.Report) (evicted, held []string) {
 	now := g.now()
 	leases, failures := map[string]int{}, map[string][]failure{}
-	evict := func(f failure) {
-		g.deny(f.node, f.reasons, nil)
+	evict := func(f failure, byVendor bool) {
+		g.deny(f.node, store.Denial{Reasons: f.reasons, ByVendor: byVendor}, nil)
 		evicted = append(evicted, f.node.Name)
 	}
 	for _, name := range slices.Sorted(maps.Keys(g.nodes)) {
@@ -68,7 +68,7 @@ func (g *Gateway) rejudge(before *policy.Policy, reports map[*verifiers.Evidence
 		case verdict.Result != policy.Fail:
 			g.uphold(n, verdict)
 		case !leased || permanent(f.reasons):
-			evict(f)
+			evict(f, false)
 		case n.Hold != nil && sameCauses(f.reasons, n.Hold.Reasons):
 			g.hold(f, before)
 		default:
@@ -77,18 +77,23 @@ func (g *Gateway) rejudge(before *policy.Policy, reports map[*verifiers.Evidence
 	}
 
 	for _, pool := range slices.Sorted(maps.Keys(failures)) {
-		failed, brake := failures[pool], g.config.Brake
-		mass := len(failed) >= brake.Nodes && 100*len(failed) > brake.Percent*leases[pool] && g.config.Timers.Hold >= time.Second
+		failed, brake, byVendor := failures[pool], g.config.Brake, reports != nil
+		hit, of := len(failed), leases[pool]
+		if byVendor {
+			onHold, out := g.hitEarlier(failed, now)
+			hit, of = hit+onHold+out, of+out
+		}
+		mass := hit >= brake.Nodes && 100*hit > brake.Percent*of && g.config.Timers.Hold >= time.Second
 		for _, f := range failed {
 			if mass {
 				g.hold(f, before)
 			} else {
-				evict(f)
+				evict(f, byVendor)
 			}
 		}
 		if mass {
 			g.log.Error("a mass eviction is on hold; undo its cause, or run 'attestgate brake confirm'", "pool", pool,
-				"nodes", len(failed), "of", leases[pool], "ends", g.holdEnd(g.nodes[failed[0].node.Name].Hold), "reasons", summarise(failed[0].reasons))
+				"nodes", hit, "of", of, "ends", g.holdEnd(g.nodes[failed[0].node.Name].Hold), "reasons", summarise(failed[0].reasons))
 		}
 	}
 
@@ -105,6 +110,30 @@ func (g *Gateway) rejudge(before *policy.Policy, reports map[*verifiers.Evidence
 	slices.Sort(evicted)
 	slices.Sort(held)
 	return evicted, held
+}
+
+// hitEarlier counts the other nodes of a pool that the same kind of failure has
+// put on hold, or put out within one round of refreshes. Each GPU has its own
+// OCSP reply, so one act of a vendor can reach the gateway a node at a time.
+func (g *Gateway) hitEarlier(failed []failure, now time.Time) (onHold, out int) {
+	names, codes := map[string]bool{}, map[verifiers.Code]bool{}
+	for _, f := range failed {
+		names[f.node.Name] = true
+		for _, reason := range f.reasons {
+			codes[reason.Code] = true
+		}
+	}
+	alike := func(f verifiers.Finding) bool { return codes[f.Code] }
+	for name, n := range g.nodes {
+		switch d := n.Denial; {
+		case names[name] || n.Pool != failed[0].node.Pool:
+		case n.Hold != nil && slices.ContainsFunc(n.Hold.Reasons, alike):
+			onHold++
+		case d != nil && d.ByVendor && now.Sub(d.At) <= g.config.Timers.CollateralRefresh && slices.ContainsFunc(d.Reasons, alike):
+			out++
+		}
+	}
+	return onHold, out
 }
 
 // judgeAgain decides on the latest that is known of a node. A new report that
@@ -167,10 +196,15 @@ func (g *Gateway) hold(f failure, before *policy.Policy) {
 
 // termsOf returns the terms of a node's pool. A node on hold goes on showing the
 // kinds of evidence that it passed with, and outlasts the removal of its pool.
+// A policy that refuses it can take models and audiences away, but adds none.
 func termsOf(p *policy.Policy, n *store.Node) store.Terms {
 	pool, exists := p.Pool(n.Pool)
-	if n.Hold != nil && !exists {
-		return n.Hold.Terms
+	if n.Hold != nil {
+		terms := n.Hold.Terms
+		if exists {
+			terms.Jurisdiction, terms.Models, terms.Audiences = pool.Jurisdiction, common(terms.Models, pool.Models), common(terms.Audiences, pool.Audiences)
+		}
+		return terms
 	}
 	terms := store.Terms{Jurisdiction: pool.Jurisdiction, Models: pool.Models, Audiences: pool.Audiences}
 	for _, d := range n.Pass.Devices {
@@ -179,6 +213,10 @@ func termsOf(p *policy.Policy, n *store.Node) store.Terms {
 		}
 	}
 	return terms
+}
+
+func common(a, b []string) []string {
+	return slices.DeleteFunc(slices.Clone(a), func(s string) bool { return !slices.Contains(b, s) })
 }
 
 // unchanged reports whether fresh evidence says of a node what its standing
@@ -241,6 +279,7 @@ func (g *Gateway) holds() []api.Hold {
 func (g *Gateway) Confirm(ctx context.Context, admin Admin, req api.ConfirmRequest) (api.Confirmation, error) {
 	result := api.Confirmation{Evicted: []string{}}
 	g.mu.Lock()
+	g.catchUpTo(g.now())
 	_, err := g.pool(req.Pool)
 	for _, hold := range g.holds() {
 		if req.Pool != "" && req.Pool != hold.Pool {
@@ -248,7 +287,7 @@ func (g *Gateway) Confirm(ctx context.Context, admin Admin, req api.ConfirmReque
 		}
 		for _, name := range hold.Nodes {
 			g.unwritten.events = append(g.unwritten.events, g.event(eventConfirmed, name, admin.id))
-			g.deny(g.nodes[name], g.nodes[name].Hold.Reasons, nil)
+			g.deny(g.nodes[name], store.Denial{Reasons: g.nodes[name].Hold.Reasons}, nil)
 		}
 		result.Evicted = append(result.Evicted, hold.Nodes...)
 	}

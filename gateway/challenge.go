@@ -137,6 +137,7 @@ func (g *Gateway) Challenge(c Caller, req api.ChallengeRequest) (reply api.Chall
 		return reply, api.Refuse(api.BadRequest, "node: %v", err)
 	}
 	var pool policy.Pool
+	g.catchUp()
 	g.mu.RLock()
 	s, err := g.standing(c, req.Node)
 	if err == nil && s.current && s.node.Hold != nil {

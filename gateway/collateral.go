@@ -76,6 +76,9 @@ func (g *Gateway) ImportCollateral(ctx context.Context, admin Admin, file suite.
 	case file.IntelEarly != g.config.Vendors.Intel.Early:
 		return result, api.Refuse(api.BadRequest, "the file was exported with vendors.intel.early set to %t, and this gateway has it %t", file.IntelEarly, !file.IntelEarly)
 	}
+	if err := file.Check(); err != nil {
+		return result, api.Refuse(api.BadRequest, "%v", err)
+	}
 	q := g.request().Query
 	q.Patience, q.Import = certs.Peek, certs.NewImport(file.Records)
 	result.Missing = g.suite.Ask(ctx, file.Needs, q)

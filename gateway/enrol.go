@@ -92,7 +92,8 @@ func (g *Gateway) enrol(change *store.Change, a *admission, s standing, verdict 
 	ids := hardwareOf(verdict.Devices)
 	if err := g.checkOwners(s.name, ids); err != nil {
 		if s.current {
-			g.deny(s.node, []verifiers.Finding{{Code: verifiers.Code(api.CodeOf(err)), Message: "its evidence holds a device of another node"}}, &a.record)
+			reason := verifiers.Finding{Code: verifiers.Code(api.CodeOf(err)), Message: "its evidence holds a device of another node"}
+			g.deny(s.node, store.Denial{Reasons: []verifiers.Finding{reason}}, &a.record)
 		}
 		return err
 	}

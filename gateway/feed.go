@@ -66,6 +66,7 @@ func (g *Gateway) announceAll() {
 // at the next. For an id that is empty, too old or from another run, it returns a
 // snapshot instead, so a reader never misses a change.
 func (g *Gateway) Changes(after string) ([]api.Change, <-chan struct{}) {
+	g.catchUp()
 	g.mu.RLock()
 	defer g.mu.RUnlock()
 	f := &g.feed
@@ -87,6 +88,7 @@ func (g *Gateway) Watch(ctx context.Context, c Caller, version string) (api.Node
 	ctx, cancel := context.WithTimeout(ctx, min(api.WatchTime, g.config.Timers.Evidence))
 	defer cancel()
 	for {
+		g.catchUp()
 		g.mu.RLock()
 		n, next := g.nodes[g.keyHolders[c.Thumbprint]], g.feed.next
 		g.mu.RUnlock()

@@ -72,6 +72,7 @@ func newMemory(state store.State) memory {
 
 // put replaces a node, or removes it if n is nil, and tells those who follow it.
 func (g *Gateway) put(name string, n *store.Node) {
+	g.announce(name) // a reader may have seen a state that time brought, and this undoes
 	g.index(name, n)
 	g.announce(name)
 }

@@ -109,16 +109,29 @@ func (g *Gateway) update(ctx context.Context, decide func(*store.Change) error, 
 	if refusal != nil {
 		return refusal
 	}
-	for name, n := range before {
-		if g.nodes[name] != n {
-			// A denial or a hold came while the change was being written, and it wins.
-			g.requeue(backlog{}, change, before)
-			return api.Refuse(api.Conflict, "node %q changed while this request was being recorded; try again", name)
-		}
+	if err := g.overtaken(change, before); err != nil {
+		g.requeue(backlog{}, change, before)
+		return err
 	}
 	g.apply(change)
 	if applied != nil {
 		applied()
+	}
+	return nil
+}
+
+// overtaken returns an error if a denial, a hold or a ban came while a change was
+// being written. Those win.
+func (g *Gateway) overtaken(change store.Change, before map[string]*store.Node) error {
+	for name, n := range before {
+		if g.nodes[name] != n {
+			return api.Refuse(api.Conflict, "node %q changed while this request was being recorded; try again", name)
+		}
+	}
+	for _, n := range change.Nodes {
+		if err := g.checkOwners(n.Name, n.Hardware); err != nil {
+			return err
+		}
 	}
 	return nil
 }
@@ -185,7 +198,6 @@ func (g *Gateway) recordBacklog(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		case <-tick.C:
-
 			_ = g.flush(ctx) // update has logged it, and the next tick tries again
 		}
 	}

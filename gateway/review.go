@@ -13,6 +13,10 @@ import (
 	"github.com/attestgate/attestgate/verifiers"
 )
 
+// maxRounds bounds how often a review starts again, so that a run of changes
+// cannot put off a revocation.
+const maxRounds = 3
+
 // reviews orders the re-verification of standing verdicts.
 type reviews struct {
 	// requested counts the changes of collateral.
@@ -49,21 +53,21 @@ func (g *Gateway) review(ctx context.Context, wanted func() bool) {
 	r := &g.reviews
 	r.running.Lock()
 	defer r.running.Unlock()
-	changes := r.requested.Load()
-	if changes == r.done && (wanted == nil || !wanted()) {
+	if r.requested.Load() == r.done && (wanted == nil || !wanted()) {
 		return
 	}
-	g.mu.RLock()
-	nodes := slices.Collect(maps.Values(g.nodes))
-	g.mu.RUnlock()
-	reports := map[*verifiers.Evidence]verifiers.Report{}
-	for _, n := range nodes {
-		if ctx.Err() != nil {
-			return
+	// A change that comes midway shows on only some of the nodes that it hits,
+	// which could be too few for the brake.
+	var changes int64
+	var reports map[*verifiers.Evidence]verifiers.Report
+	for range maxRounds {
+		changes = r.requested.Load()
+		if reports = g.verifyFleet(ctx); r.requested.Load() == changes {
+			break
 		}
-		if n.Pass != nil && n.Denial == nil {
-			reports[n.Pass.Evidence] = g.verifyStored(ctx, n.Pass)
-		}
+	}
+	if ctx.Err() != nil {
+		return
 	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -71,11 +75,24 @@ func (g *Gateway) review(ctx context.Context, wanted func() bool) {
 	r.done = changes
 }
 
+func (g *Gateway) verifyFleet(ctx context.Context) map[*verifiers.Evidence]verifiers.Report {
+	g.mu.RLock()
+	nodes := slices.Collect(maps.Values(g.nodes))
+	g.mu.RUnlock()
+	reports := map[*verifiers.Evidence]verifiers.Report{}
+	for _, n := range nodes {
+		if n.Pass != nil && n.Denial == nil && ctx.Err() == nil {
+			reports[n.Pass.Evidence] = g.verifyStored(ctx, n.Pass.Evidence)
+		}
+	}
+	return reports
+}
+
 // verifyStored verifies evidence whose freshness was checked when it came.
-func (g *Gateway) verifyStored(ctx context.Context, pass *store.Pass) verifiers.Report {
+func (g *Gateway) verifyStored(ctx context.Context, e *verifiers.Evidence) verifiers.Report {
 	req := g.request()
 	req.Patience, req.Grace, req.Activated = certs.Background, g.config.Timers.CollateralGrace, g.activated
-	report := g.suite.Verify(ctx, pass.Evidence, req)
+	report := g.suite.Verify(ctx, e, req)
 	report.Warnings = nil
 	return report
 }
@@ -101,12 +118,43 @@ func (g *Gateway) reviewCause(ctx context.Context, a *admission) {
 	if n == nil {
 		return
 	}
-	stored := g.verifyStored(ctx, n.Pass)
+	stored := g.verifyStored(ctx, n.Pass.Evidence)
 	g.mu.RLock()
 	outside := among(reasons, g.policy.Decide(n.Pool, stored, g.now()).Reasons)
 	g.mu.RUnlock()
 	if outside {
 		// A node that hangs up must not be denied for the lack of this review.
 		g.review(context.WithoutCancel(ctx), func() bool { n, _ := uncovered(); return n != nil })
+	}
+}
+
+// reviewPass is for a pass that has just been recorded. Collateral may have
+// changed or an image ended since it was judged, and the fleet been judged again
+// without it.
+func (g *Gateway) reviewPass(ctx context.Context, a *admission) {
+	report := a.report
+	if a.changes != g.reviews.requested.Load() {
+		report = g.verifyStored(ctx, a.record.Evidence)
+	}
+	overlooked := func() bool {
+		g.mu.Lock()
+		defer g.mu.Unlock()
+		n := g.nodes[g.keyHolders[a.caller.Thumbprint]]
+		if n == nil || n.Pass == nil || n.Denial != nil {
+			return false
+		}
+		verdict := g.policy.Decide(n.Pool, report, g.now())
+		if verdict.Result != policy.Fail {
+			return false
+		}
+		if permanent(verdict.Reasons) || a.leased == nil || !unchanged(a.leased, a.report) {
+			// The brake is not for these, nor for a node that is new or has changed.
+			g.deny(n, store.Denial{Reasons: verdict.Reasons}, &a.record)
+			return false
+		}
+		return n.Hold == nil
+	}
+	if overlooked() {
+		g.review(ctx, overlooked)
 	}
 }

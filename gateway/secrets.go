@@ -84,7 +84,10 @@ func (g *Gateway) CreateJoinToken(ctx context.Context, admin Admin, req api.Join
 		created.Token = text
 		return nil
 	}, nil)
-	return created, err
+	if err != nil {
+		return api.JoinToken{}, err // the write may have landed, so no one may learn the token
+	}
+	return created, nil
 }
 
 // JoinTokens lists the join tokens, oldest first.

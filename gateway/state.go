@@ -70,9 +70,10 @@ func (g *Gateway) health(n *store.Node) api.NodeHealth {
 
 // deny puts a node out at once, and queues the record of it. The same failure
 // again is not a new event. The caller holds g.mu.
-func (g *Gateway) deny(n *store.Node, reasons []verifiers.Finding, cause *store.Attestation) {
+func (g *Gateway) deny(n *store.Node, denial store.Denial, cause *store.Attestation) {
+	denial.At, denial.Reasons = g.now().UTC(), firstReasons(denial.Reasons)
 	denied := *n
-	denied.Denial, denied.Hold = &store.Denial{At: g.now().UTC(), Reasons: firstReasons(reasons)}, nil
+	denied.Denial, denied.Hold = &denial, nil
 	if n.Denial != nil && slices.EqualFunc(n.Denial.Reasons, denied.Denial.Reasons, sameCause) {
 		g.putNow(&denied)
 		return
@@ -80,7 +81,7 @@ func (g *Gateway) deny(n *store.Node, reasons []verifiers.Finding, cause *store.
 	event := g.event(eventDenied, n.Name, "")
 	event.Reasons, event.Attestation = denied.Denial.Reasons, cause
 	g.putNow(&denied, event)
-	g.log.Warn("node denied", "node", n.Name, "reasons", summarise(reasons))
+	g.log.Warn("node denied", "node", n.Name, "reasons", summarise(denial.Reasons))
 }
 
 func errNoNode(name string) *api.Problem {
@@ -90,19 +91,24 @@ func errNoNode(name string) *api.Problem {
 // catchUp acts on any end of an image or a hold that has come. Whatever reads a
 // node's state calls it first, so that no answer is late.
 func (g *Gateway) catchUp() {
-	due := func() bool { return !g.nextEnd.IsZero() && !g.now().Before(g.nextEnd) }
 	g.mu.RLock()
-	wasDue := due()
+	due := g.endsBy(g.now())
 	g.mu.RUnlock()
-	if !wasDue {
-		return
+	if due {
+		g.mu.Lock()
+		defer g.mu.Unlock()
+		g.catchUpTo(g.now())
 	}
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if due() {
+}
+
+// catchUpTo is catchUp for a caller that holds g.mu.
+func (g *Gateway) catchUpTo(now time.Time) {
+	if g.endsBy(now) {
 		g.rejudge(g.policy, nil)
 	}
 }
+
+func (m *memory) endsBy(now time.Time) bool { return !m.nextEnd.IsZero() && !now.Before(m.nextEnd) }
 
 // keepTime announces the changes of state that only the passing of time makes.
 func (g *Gateway) keepTime(ctx context.Context) {

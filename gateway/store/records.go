@@ -69,6 +69,9 @@ type Denial struct {
 	// Cut ends the node's running streams at once instead of draining them.
 	Cut     bool                `json:"cut,omitempty"`
 	Reasons []verifiers.Finding `json:"reasons,omitempty"`
+	// ByVendor is set if a change of collateral ended the node's lease, and hit
+	// too few nodes to be held.
+	ByVendor bool `json:"by_vendor,omitempty"`
 }
 
 // A Candidate is hardware that passed under a node's name and awaits approval.
