@@ -18,6 +18,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/attestgate/attestgate/certs"
 	"github.com/attestgate/attestgate/verifiers/input"
@@ -114,7 +115,19 @@ func Parse(data []byte) (*Keys, error) {
 		}
 		k.SimulationRoots = append(k.SimulationRoots, root)
 	}
-	return k, errors.Join(errs[:]...)
+	if err := errors.Join(errs[:]...); err != nil {
+		return nil, err
+	}
+	for _, a := range []authority{k.gatewayCA, k.nodeCA} {
+		subject := a.certificate.Subject
+		if !a.key.PublicKey.Equal(a.certificate.PublicKey) {
+			return nil, fmt.Errorf("the key of %q is not its certificate's", subject.CommonName)
+		}
+		if !slices.Equal(subject.OrganizationalUnit, k.subject("").OrganizationalUnit) {
+			return nil, errors.New("simulation roots were added or removed after the keys were made")
+		}
+	}
+	return k, nil
 }
 
 // ParsePrivateKey reads a P-256 key in PKCS #8 DER.

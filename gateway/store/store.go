@@ -41,7 +41,7 @@ func Create(ctx context.Context, path string) (*Store, error) {
 	if err := f.Close(); err != nil {
 		return nil, err
 	}
-	return connect(ctx, path)
+	return connect(ctx, path, true)
 }
 
 // Open opens a database that Create made, and migrates it to this release.
@@ -53,10 +53,10 @@ func Open(ctx context.Context, path string) (*Store, error) {
 	if info.Size() == 0 {
 		return nil, fmt.Errorf("the database %s is empty; restore it from a backup", path)
 	}
-	return connect(ctx, path)
+	return connect(ctx, path, false)
 }
 
-func connect(ctx context.Context, path string) (*Store, error) {
+func connect(ctx context.Context, path string, fresh bool) (*Store, error) {
 	absolute, err := filepath.Abs(path)
 	if err != nil {
 		return nil, err
@@ -64,17 +64,34 @@ func connect(ctx context.Context, path string) (*Store, error) {
 	address := url.URL{Scheme: "file", Path: absolute, RawQuery: url.Values{
 		"mode":    {"rw"},
 		"_txlock": {"immediate"},
-		"_pragma": {"busy_timeout(2000)", "journal_mode(WAL)", "synchronous(FULL)"},
+		"_pragma": {"busy_timeout(2000)", "synchronous(FULL)"},
 	}.Encode()}
 	db, err := sql.Open("sqlite", address.String())
 	if err != nil {
 		return nil, err
 	}
 	db.SetMaxOpenConns(1) // SQLite has one writer, and its own waiting is by sleeps
-	if err := migrate(ctx, db); err != nil {
+	if !fresh {
+		err = recognise(ctx, db)
+	}
+	if err == nil {
+		err = migrate(ctx, db)
+	}
+	if err != nil {
 		return nil, errors.Join(fmt.Errorf("the database %s: %w", path, err), db.Close())
 	}
 	return &Store{db}, nil
+}
+
+// recognise keeps another program's database from being migrated into an empty
+// gateway's.
+func recognise(ctx context.Context, db *sql.DB) error {
+	var tables int
+	err := db.QueryRowContext(ctx, `SELECT count(*) FROM sqlite_schema WHERE name IN ('goose_db_version', 'secrets')`).Scan(&tables)
+	if err == nil && tables != 2 {
+		return errors.New("it is not a gateway's database; restore it from a backup")
+	}
+	return err
 }
 
 func migrate(ctx context.Context, db *sql.DB) error {
@@ -92,6 +109,10 @@ func migrate(ctx context.Context, db *sql.DB) error {
 	}
 	if current > latest {
 		return fmt.Errorf("it has schema version %d, from a newer release; this one knows %d", current, latest)
+	}
+	// This writes to the file, so it follows every reason to refuse it.
+	if _, err := db.ExecContext(ctx, `PRAGMA journal_mode = WAL`); err != nil {
+		return err
 	}
 	_, err = provider.Up(ctx)
 	return err
