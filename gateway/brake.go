@@ -137,18 +137,21 @@ func (g *Gateway) hitEarlier(failed []failure, now time.Time) (onHold, out int) 
 }
 
 // judgeAgain decides on the latest that is known of a node. A new report that
-// lacks collateral tells nothing, so the last one stands.
+// lacks collateral may hide a failure, so the last one stands unless the new one
+// shows a further cause.
 func (g *Gateway) judgeAgain(n *store.Node, reports map[*verifiers.Evidence]verifiers.Report, now time.Time) (verifiers.Report, policy.Verdict) {
+	last := verifiers.Report{Devices: n.Pass.Devices}
+	var held []verifiers.Finding
+	if n.Hold != nil {
+		last, held = n.Hold.Report, n.Hold.Reasons
+	}
 	if report, ok := reports[n.Pass.Evidence]; ok {
-		if verdict := g.policy.Decide(n.Pool, report, now); verdict.Result != policy.Unknown {
+		verdict := g.policy.Decide(n.Pool, report, now)
+		if !slices.ContainsFunc(verdict.Reasons, inconclusive) || !sameCauses(definite(verdict.Reasons), held) {
 			return report, verdict
 		}
 	}
-	report := verifiers.Report{Devices: n.Pass.Devices}
-	if n.Hold != nil {
-		report = n.Hold.Report
-	}
-	return report, g.policy.Decide(n.Pool, report, now)
+	return last, g.policy.Decide(n.Pool, last, now)
 }
 
 // sameCauses reports whether each of the reasons has a counterpart among those

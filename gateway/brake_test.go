@@ -25,12 +25,6 @@ func (r *rig) wantHeld(machines ...*machine) {
 	r.wantState(api.Degraded, api.EvictionHeld, machines...)
 }
 
-// unreviewed keeps reviews from running until the result is called.
-func (r *rig) unreviewed() (resume func()) {
-	r.reviews.running.Lock()
-	return r.reviews.running.Unlock
-}
-
 // serial is the part of a collateral key that names a machine's GPU.
 func (m *machine) serial() string { return fmt.Sprintf("/%x", m.gpus.Certificate(0).SerialNumber) }
 
@@ -68,10 +62,8 @@ func TestDemotionFirstSeenInFreshEvidenceIsHeld(t *testing.T) {
 	r := newRig(t)
 	fleet := r.fleet("tdx", 3)
 	r.vendors.SetTDXStatus(21, verifiers.OutOfDate)
-	resume := r.unreviewed()
+	r.halt()
 	r.fetch("")
-	r.reviews.done = r.reviews.requested.Load() // so only the attestation can start a review
-	resume()
 	equal(t, "reason", fleet[0].pass().Reason, api.EvictionHeld)
 	r.wantHeld(fleet...)
 }

@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/attestgate/attestgate/gateway/api"
+	"github.com/attestgate/attestgate/verifiers"
 	"github.com/attestgate/attestgate/verifiers/sim"
 	"github.com/attestgate/attestgate/verifiers/suite"
 )
@@ -45,15 +46,49 @@ func (c *clock) Now() time.Time {
 
 func (c *clock) advance(d time.Duration) { c.nanos.Add(int64(d)) }
 
-// A site is what lies outside a gateway: the time, and vendors on loopback.
-type site struct {
+// A world is simulated vendors and the clock that they go by.
+type world struct {
 	clock   *clock
 	vendors *sim.World
-	mirror  string
-	root    string // holds the data folders
+}
 
-	mu    sync.Mutex
-	calls []call
+// idleWorlds are kept for the next test, since their RSA keys are slow to make.
+var idleWorlds = make(chan world, 64)
+
+// borrowWorld returns healthy vendors that no other test is using. Their clock
+// may be days ahead of the real one.
+func borrowWorld(t *testing.T) (w world) {
+	select {
+	case w = <-idleWorlds:
+	default:
+		w.clock = new(clock)
+		w.clock.nanos.Store(time.Now().Truncate(time.Second).UnixNano())
+		w.vendors = sim.NewWorld(w.clock.Now)
+	}
+	t.Cleanup(func() {
+		w.vendors.SetFault(sim.Fault{})
+		w.vendors.SetLifetime(24 * time.Hour)
+		w.vendors.SetTDXStatus(20, verifiers.UpToDate)
+		w.vendors.ReissueRIM(0)
+		w.vendors.Unrevoke(w.vendors.ASK("Genoa"))
+		w.vendors.Unrevoke(w.vendors.RIMSigner())
+		w.clock.onRead.Store(nil)
+		select {
+		case idleWorlds <- w:
+		default:
+		}
+	})
+	return w
+}
+
+// A site is what lies outside a gateway: the time, and vendors on loopback.
+type site struct {
+	world
+	mirror string
+	root   string // holds the data folders
+
+	callsMu sync.Mutex
+	calls   []call
 }
 
 // A call is a request that reached the vendors.
@@ -63,13 +98,11 @@ type call struct {
 }
 
 func newSite(t *testing.T) *site {
-	s := &site{clock: new(clock), root: t.TempDir()}
-	s.clock.nanos.Store(time.Now().Truncate(time.Second).UnixNano())
-	s.vendors = sim.NewWorld(s.clock.Now)
+	s := &site{world: borrowWorld(t), root: t.TempDir()}
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		s.mu.Lock()
+		s.callsMu.Lock()
 		s.calls = append(s.calls, call{r.RequestURI, time.Now()})
-		s.mu.Unlock()
+		s.callsMu.Unlock()
 		s.vendors.ServeHTTP(w, r)
 	}))
 	t.Cleanup(server.Close)
@@ -78,8 +111,8 @@ func newSite(t *testing.T) *site {
 }
 
 func (s *site) vendorCalls() []call {
-	s.mu.Lock()
-	defer s.mu.Unlock()
+	s.callsMu.Lock()
+	defer s.callsMu.Unlock()
 	return slices.Clone(s.calls)
 }
 
@@ -157,6 +190,13 @@ func (r *rig) crash() {
 func (r *rig) crashed() {
 	r.database.fail(lost)
 	_ = r.Close() // its last write is meant to fail
+}
+
+// halt ends the gateway's background work until the next restart: the backlog,
+// reviews and the announcing of what time brings.
+func (r *rig) halt() {
+	r.stop()
+	r.work.Wait()
 }
 
 // refresh moves the clock by a second, fetches the items whose keys match, and
