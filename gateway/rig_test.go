@@ -331,13 +331,13 @@ func check(t tester, err error) {
 func errOf[T any](_ T, err error) error { return err }
 
 // refused returns the problem that err must be.
-func refused[C ~string](t tester, err error, code C) *api.Problem {
+func refused[C ~string](t tester, err error, code C) api.Problem {
 	t.Helper()
 	problem, ok := errors.AsType[*api.Problem](err)
 	if !ok || string(problem.Code) != string(code) {
 		t.Fatalf("got error %v, want %s", err, code)
 	}
-	return problem
+	return *problem
 }
 
 func equal[T any](t tester, what string, got, want T) {

@@ -18,7 +18,7 @@ import (
 const graced = api.Code(verifiers.CollateralInGrace)
 
 // unknown returns the problem that err must be: one that time may cure.
-func unknown(t tester, err error, code verifiers.Code) *api.Problem {
+func unknown(t tester, err error, code verifiers.Code) api.Problem {
 	t.Helper()
 	problem := refused(t, err, code)
 	if problem.Result != policy.Unknown || problem.Status != http.StatusServiceUnavailable || problem.RetryAfter <= 0 {
