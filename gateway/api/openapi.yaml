@@ -1,0 +1,1703 @@
+# Written by: go test ./gateway/server -update
+openapi: 3.1.0
+info:
+  title: attestgate
+  version: "1"
+  description: Errors are RFC 9457 problems with a stable code. docs/api.md lists the codes and the limits.
+paths:
+  /.well-known/jwks.json:
+    get:
+      summary: The keys of tokens
+      responses:
+        "200":
+          description: Success
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/token.KeySet"
+        default:
+          $ref: "#/components/responses/Problem"
+  /.well-known/openid-configuration:
+    get:
+      summary: OpenID Connect discovery
+      responses:
+        "200":
+          description: Success
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/token.Discovery"
+        default:
+          $ref: "#/components/responses/Problem"
+  /livez:
+    get:
+      summary: The gateway is running
+      responses:
+        "200":
+          description: Success
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/server.status"
+        default:
+          $ref: "#/components/responses/Problem"
+  /readyz:
+    get:
+      summary: The gateway is answering
+      responses:
+        "200":
+          description: Success
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/server.status"
+        default:
+          $ref: "#/components/responses/Problem"
+  /v1/admin/approvals:
+    post:
+      summary: Approve hardware
+      security:
+      - credential: []
+      requestBody:
+        content:
+          application/json:
+            schema:
+              $ref: "#/components/schemas/ApprovalRequest"
+      responses:
+        "200":
+          description: Success
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/ApprovalResult"
+        default:
+          $ref: "#/components/responses/Problem"
+  /v1/admin/brake/confirmations:
+    post:
+      summary: Let held evictions go ahead
+      security:
+      - credential: []
+      requestBody:
+        content:
+          application/json:
+            schema:
+              $ref: "#/components/schemas/ConfirmRequest"
+      responses:
+        "200":
+          description: Success
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Confirmation"
+        default:
+          $ref: "#/components/responses/Problem"
+  /v1/admin/collateral:
+    get:
+      summary: List the collateral
+      security:
+      - credential: []
+      responses:
+        "200":
+          description: Success
+          content:
+            application/json:
+              schema:
+                items:
+                  $ref: "#/components/schemas/Collateral"
+                type: array
+        default:
+          $ref: "#/components/responses/Problem"
+  /v1/admin/collateral/imports:
+    post:
+      summary: Verify and load collateral
+      security:
+      - credential: []
+      requestBody:
+        content:
+          application/json:
+            schema:
+              $ref: "#/components/schemas/suite.CollateralFile"
+      responses:
+        "200":
+          description: Success
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Imported"
+        default:
+          $ref: "#/components/responses/Problem"
+  /v1/admin/collateral/needs:
+    get:
+      summary: What the fleet needs
+      security:
+      - credential: []
+      responses:
+        "200":
+          description: Success
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/suite.CollateralFile"
+        default:
+          $ref: "#/components/responses/Problem"
+  /v1/admin/collateral/prefetches:
+    post:
+      summary: Fetch collateral ahead of need
+      security:
+      - credential: []
+      requestBody:
+        content:
+          application/json:
+            schema:
+              $ref: "#/components/schemas/suite.Needs"
+      responses:
+        "200":
+          description: Success
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Prefetch"
+        default:
+          $ref: "#/components/responses/Problem"
+  /v1/admin/join-tokens:
+    get:
+      summary: List the join tokens
+      security:
+      - credential: []
+      responses:
+        "200":
+          description: Success
+          content:
+            application/json:
+              schema:
+                items:
+                  $ref: "#/components/schemas/JoinToken"
+                type: array
+        default:
+          $ref: "#/components/responses/Problem"
+    post:
+      summary: Make a join token
+      security:
+      - credential: []
+      requestBody:
+        content:
+          application/json:
+            schema:
+              $ref: "#/components/schemas/JoinTokenRequest"
+      responses:
+        "200":
+          description: Success
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/JoinToken"
+        default:
+          $ref: "#/components/responses/Problem"
+  /v1/admin/join-tokens/{id}/revoke:
+    post:
+      summary: End a join token
+      security:
+      - credential: []
+      parameters:
+      - name: id
+        in: path
+        required: true
+        schema:
+          type: string
+      responses:
+        "200":
+          description: Success
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/JoinToken"
+        default:
+          $ref: "#/components/responses/Problem"
+  /v1/admin/nodes:
+    get:
+      summary: List the nodes
+      security:
+      - credential: []
+      responses:
+        "200":
+          description: Success
+          content:
+            application/json:
+              schema:
+                items:
+                  $ref: "#/components/schemas/Node"
+                type: array
+        default:
+          $ref: "#/components/responses/Problem"
+  /v1/admin/nodes/{name}:
+    delete:
+      summary: Forget a node
+      security:
+      - credential: []
+      parameters:
+      - name: name
+        in: path
+        required: true
+        schema:
+          type: string
+      - name: lift_ban
+        in: query
+        schema:
+          type: string
+      responses:
+        "200":
+          description: Success
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Node"
+        default:
+          $ref: "#/components/responses/Problem"
+    get:
+      summary: A node's claims and history
+      security:
+      - credential: []
+      parameters:
+      - name: name
+        in: path
+        required: true
+        schema:
+          type: string
+      responses:
+        "200":
+          description: Success
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Node"
+        default:
+          $ref: "#/components/responses/Problem"
+  /v1/admin/nodes/{name}/drain:
+    post:
+      summary: Keep new requests from a node
+      security:
+      - credential: []
+      parameters:
+      - name: name
+        in: path
+        required: true
+        schema:
+          type: string
+      responses:
+        "200":
+          description: Success
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Node"
+        default:
+          $ref: "#/components/responses/Problem"
+  /v1/admin/nodes/{name}/resume:
+    post:
+      summary: Undo a drain
+      security:
+      - credential: []
+      parameters:
+      - name: name
+        in: path
+        required: true
+        schema:
+          type: string
+      responses:
+        "200":
+          description: Success
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Node"
+        default:
+          $ref: "#/components/responses/Problem"
+  /v1/admin/nodes/{name}/revoke:
+    post:
+      summary: Deny a node and ban its devices
+      security:
+      - credential: []
+      parameters:
+      - name: name
+        in: path
+        required: true
+        schema:
+          type: string
+      - name: now
+        in: query
+        schema:
+          type: string
+      responses:
+        "200":
+          description: Success
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Node"
+        default:
+          $ref: "#/components/responses/Problem"
+  /v1/admin/policy:
+    get:
+      summary: The policy in force
+      security:
+      - credential: []
+      responses:
+        "200":
+          description: Success
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Policy"
+        default:
+          $ref: "#/components/responses/Problem"
+    put:
+      summary: Replace the policy
+      security:
+      - credential: []
+      requestBody:
+        content:
+          application/json:
+            schema:
+              $ref: "#/components/schemas/PolicyRequest"
+      responses:
+        "200":
+          description: Success
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Policy"
+        default:
+          $ref: "#/components/responses/Problem"
+  /v1/admissions:
+    post:
+      summary: Present evidence
+      security:
+      - node: []
+        proof: []
+      requestBody:
+        content:
+          application/json:
+            schema:
+              $ref: "#/components/schemas/AdmissionRequest"
+      responses:
+        "200":
+          description: Success
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Grant"
+        default:
+          $ref: "#/components/responses/Problem"
+  /v1/appraisals:
+    post:
+      summary: Judge evidence, granting nothing
+      security:
+      - credential: []
+      requestBody:
+        content:
+          application/json:
+            schema:
+              $ref: "#/components/schemas/AppraisalRequest"
+      responses:
+        "200":
+          description: Success
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Appraisal"
+        default:
+          $ref: "#/components/responses/Problem"
+  /v1/auth:
+    get:
+      summary: Forward authentication, by any method
+      security:
+      - entitlement: []
+        proof: []
+      parameters:
+      - name: audience
+        in: query
+        schema:
+          type: string
+      - name: pool
+        in: query
+        schema:
+          type: string
+      - name: jurisdiction
+        in: query
+        schema:
+          type: string
+      - name: origin
+        in: query
+        schema:
+          type: string
+      responses:
+        "200":
+          description: Success
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/NodeHealth"
+        default:
+          $ref: "#/components/responses/Problem"
+  /v1/challenges:
+    post:
+      summary: Start an attestation
+      security:
+      - node: []
+        proof: []
+      requestBody:
+        content:
+          application/json:
+            schema:
+              $ref: "#/components/schemas/ChallengeRequest"
+      responses:
+        "200":
+          description: Success
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Challenge"
+        default:
+          $ref: "#/components/responses/Problem"
+  /v1/events:
+    get:
+      summary: Changes of state, resumed by Last-Event-ID
+      responses:
+        "200":
+          description: Success
+          content:
+            text/event-stream:
+              schema:
+                $ref: "#/components/schemas/Change"
+        default:
+          $ref: "#/components/responses/Problem"
+  /v1/health:
+    get:
+      summary: Breakers, collateral, leases and holds
+      responses:
+        "200":
+          description: Success
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Health"
+        default:
+          $ref: "#/components/responses/Problem"
+  /v1/nodes/{name}/health:
+    get:
+      summary: A node's standing, with status 503 if it may not serve
+      parameters:
+      - name: name
+        in: path
+        required: true
+        schema:
+          type: string
+      responses:
+        "200":
+          description: Success
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/NodeHealth"
+        default:
+          $ref: "#/components/responses/Problem"
+  /v1/openapi.yaml:
+    get:
+      summary: This document
+      responses:
+        "200":
+          description: Success
+          content:
+            application/yaml:
+              schema:
+                type: string
+        default:
+          $ref: "#/components/responses/Problem"
+  /v1/pools/{name}/ready:
+    get:
+      summary: The nodes that may take requests, with an ETag
+      parameters:
+      - name: name
+        in: path
+        required: true
+        schema:
+          type: string
+      responses:
+        "200":
+          description: Success
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Ready"
+        default:
+          $ref: "#/components/responses/Problem"
+  /v1/renewals:
+    post:
+      summary: Renew within the lease
+      security:
+      - node: []
+        proof: []
+      responses:
+        "200":
+          description: Success
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Grant"
+        default:
+          $ref: "#/components/responses/Problem"
+  /v1/watches:
+    post:
+      summary: Wait for the node's standing to change
+      security:
+      - node: []
+        proof: []
+      requestBody:
+        content:
+          application/json:
+            schema:
+              $ref: "#/components/schemas/Watch"
+      responses:
+        "200":
+          description: Success
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/NodeHealth"
+        default:
+          $ref: "#/components/responses/Problem"
+components:
+  securitySchemes:
+    credential:
+      type: http
+      scheme: bearer
+      description: An API credential
+    entitlement:
+      type: http
+      scheme: dpop
+      description: A node's entitlement
+    node:
+      type: http
+      scheme: bearer
+      description: A join token, which a node's current key may leave out
+    proof:
+      type: apiKey
+      in: header
+      name: DPoP
+      description: An RFC 9449 proof of the node's key
+  responses:
+    Problem:
+      description: A refusal
+      content:
+        application/problem+json:
+          schema:
+            $ref: "#/components/schemas/Problem"
+  schemas:
+    AdmissionRequest:
+      properties:
+        challenge:
+          type: string
+        encryption_key:
+          $ref: "#/components/schemas/token.JWK"
+        evidence:
+          $ref: "#/components/schemas/verifiers.Evidence"
+      type: object
+      required:
+      - challenge
+      - encryption_key
+      - evidence
+      description: An AdmissionRequest answers a challenge.
+    Appraisal:
+      properties:
+        result:
+          type: string
+        pool:
+          type: string
+          description: Pool is empty under the baseline. Image is the one that matched, if any.
+        image:
+          type: string
+        reasons:
+          items:
+            $ref: "#/components/schemas/verifiers.Finding"
+          type: array
+        warnings:
+          items:
+            $ref: "#/components/schemas/verifiers.Finding"
+          type: array
+        devices:
+          items:
+            $ref: "#/components/schemas/verifiers.Device"
+          type: array
+          description: Devices lists every device whose report is authentic, whatever the result.
+        token:
+          type: string
+      type: object
+      required:
+      - result
+      - reasons
+      - warnings
+      - devices
+      - token
+      description: An Appraisal is a verdict, and the same verdict as a signed JWT.
+    AppraisalRequest:
+      properties:
+        nonce:
+          type: string
+          description: Nonce is the relying party's, in hex.
+        pool:
+          type: string
+          description: Pool is the pool to judge by. Without one the baseline applies.
+        evidence:
+          $ref: "#/components/schemas/verifiers.Evidence"
+        files:
+          items:
+            $ref: "#/components/schemas/verifiers.File"
+          type: array
+          description: Files are in any form that `attestgate verify` reads. Of the collateral among them only certificates are used; the gateway fetches the rest.
+      type: object
+      required:
+      - nonce
+      description: An AppraisalRequest asks for a verdict on evidence, given either way or both.
+    Approval:
+      properties:
+        name:
+          type: string
+        pool:
+          type: string
+        hardware:
+          items:
+            type: string
+          type: array
+      type: object
+      required:
+      - name
+      description: An Approval approves the hardware that waits under a name or, if Hardware is given, that hardware, whether or not it has been seen yet.
+    ApprovalRequest:
+      properties:
+        pool:
+          type: string
+        nodes:
+          items:
+            $ref: "#/components/schemas/Approval"
+          type: array
+      type: object
+      description: An ApprovalRequest approves named nodes, or else all that wait in a pool.
+    ApprovalResult:
+      properties:
+        approved:
+          items:
+            type: string
+          type: array
+        skipped:
+          items:
+            $ref: "#/components/schemas/Skipped"
+          type: array
+      type: object
+      required:
+      - approved
+      description: An ApprovalResult lists the nodes that were approved, and those of a pool that must be approved by name.
+    Attempt:
+      properties:
+        at:
+          type: string
+          format: date-time
+        code:
+          type: string
+        detail:
+          type: string
+        reasons:
+          items:
+            $ref: "#/components/schemas/verifiers.Finding"
+          type: array
+      type: object
+      required:
+      - at
+      - code
+      - detail
+      description: An Attempt is a refused attestation.
+    Challenge:
+      properties:
+        challenge:
+          type: string
+        expires_at:
+          type: string
+          format: date-time
+        pool:
+          type: string
+        evidence:
+          items:
+            type: string
+          type: array
+          description: Evidence lists the kinds that the pool requires.
+        tpm_credential:
+          $ref: "#/components/schemas/verifiers.TPMCredential"
+      type: object
+      required:
+      - challenge
+      - expires_at
+      - pool
+      - evidence
+      description: A Challenge is good for one admission, by the key that asked for it.
+    ChallengeRequest:
+      properties:
+        node:
+          type: string
+        tpm:
+          $ref: "#/components/schemas/verifiers.TPMIdentity"
+          description: TPM asks for a credential that ties the attestation key to the EK.
+      type: object
+      required:
+      - node
+      description: A ChallengeRequest starts an attestation.
+    Change:
+      properties:
+        id:
+          type: string
+          description: ID resumes the stream after this change.
+        kind:
+          type: string
+        nodes:
+          items:
+            $ref: "#/components/schemas/NodeHealth"
+          type: array
+          description: Nodes holds every node in a snapshot, and otherwise one.
+      type: object
+      required:
+      - id
+      - kind
+      - nodes
+      description: A Change is one event of the stream at /v1/events.
+    Collateral:
+      properties:
+        key:
+          type: string
+        what:
+          type: string
+        fetched_at:
+          type: string
+          format: date-time
+          description: FetchedAt is zero for an item that is wanted and not held.
+        expires_at:
+          type: string
+          format: date-time
+          description: ExpiresAt is when the newest issue stops being current.
+        fetching:
+          type: boolean
+          description: Fetching is set while a request for it is queued or in flight.
+        error:
+          type: string
+          description: Error is that of the last fetch.
+        in_use:
+          type: boolean
+          description: InUse is set if any evidence has needed it since the gateway started.
+      type: object
+      required:
+      - key
+      - what
+      - in_use
+      description: Collateral is one item of a gateway's collateral.
+    CollateralHealth:
+      properties:
+        held:
+          type: integer
+        stale:
+          type: integer
+          description: Stale counts the held items that are past their next update, and Missing the items that are wanted and not held.
+        missing:
+          type: integer
+        oldest_age_seconds:
+          type: integer
+          description: OldestAgeSeconds is the longest time since a held item was fetched.
+        first_expires_at:
+          type: string
+          format: date-time
+      type: object
+      required:
+      - held
+      - stale
+      - missing
+      - oldest_age_seconds
+      description: CollateralHealth sums up the collateral that is in use.
+    ConfirmRequest:
+      properties:
+        pool:
+          type: string
+      type: object
+      description: "A ConfirmRequest lets held evictions go ahead: those of one pool, or all."
+    Confirmation:
+      properties:
+        evicted:
+          items:
+            type: string
+          type: array
+      type: object
+      required:
+      - evicted
+      description: A Confirmation lists the nodes that confirming denied.
+    Event:
+      properties:
+        at:
+          type: string
+          format: date-time
+        kind:
+          type: string
+        actor:
+          type: string
+          description: Actor is the id of the credential or join token behind the change.
+      type: object
+      required:
+      - at
+      - kind
+      description: An Event is one change in a node's history.
+    FirstLease:
+      properties:
+        node:
+          type: string
+        ends_at:
+          type: string
+          format: date-time
+        left_seconds:
+          type: integer
+      type: object
+      required:
+      - node
+      - ends_at
+      - left_seconds
+      description: FirstLease is the lease with the least time left.
+    Grant:
+      properties:
+        node:
+          type: string
+        pool:
+          type: string
+        state:
+          type: string
+        reason:
+          type: string
+          description: Reason is a code that says why the state is not "admitted".
+        entitlement:
+          type: string
+          description: Entitlement is a JWT, good until ExpiresAt. A draining node gets none.
+        certificate:
+          type: string
+          description: Certificate is for the signing key, in PEM, good until LeaseEndsAt.
+        issued_at:
+          type: string
+          format: date-time
+        expires_at:
+          type: string
+          format: date-time
+        lease_ends_at:
+          type: string
+          format: date-time
+        attest_at:
+          type: string
+          format: date-time
+          description: AttestAt is when fresh evidence is due.
+        drain_seconds:
+          type: number
+          description: DrainSeconds is how long running streams may go on after a denial.
+        warnings:
+          items:
+            $ref: "#/components/schemas/verifiers.Finding"
+          type: array
+      type: object
+      required:
+      - node
+      - pool
+      - state
+      - certificate
+      - issued_at
+      - expires_at
+      - lease_ends_at
+      - attest_at
+      - drain_seconds
+      description: A Grant is the answer to an admission or a renewal.
+    Health:
+      properties:
+        status:
+          type: string
+          description: Status is "ok", or "degraded" if a breaker is open, a write has failed or an eviction is on hold.
+        simulated:
+          type: boolean
+        database:
+          type: string
+          description: Database is "ok" or "failing", as of the last write.
+        policy:
+          type: string
+          description: Policy is the digest of the policy in force, if there is one.
+        nodes:
+          additionalProperties:
+            type: integer
+          type: object
+        vendors:
+          items:
+            $ref: "#/components/schemas/VendorHealth"
+          type: array
+        collateral:
+          $ref: "#/components/schemas/CollateralHealth"
+        first_lease:
+          $ref: "#/components/schemas/FirstLease"
+          description: FirstLease is the lease that would end first if no evidence passed again.
+        holds:
+          items:
+            $ref: "#/components/schemas/Hold"
+          type: array
+      type: object
+      required:
+      - status
+      - simulated
+      - database
+      - nodes
+      - vendors
+      - collateral
+      description: Health is a gateway's own state.
+    Hold:
+      properties:
+        pool:
+          type: string
+        nodes:
+          items:
+            type: string
+          type: array
+        codes:
+          items:
+            type: string
+          type: array
+          description: Codes are those of the nodes' failures.
+        ends_at:
+          type: string
+          format: date-time
+          description: EndsAt is when the first of them goes ahead by itself.
+      type: object
+      required:
+      - pool
+      - nodes
+      - codes
+      - ends_at
+      description: A Hold is the evictions that the brake is holding in one pool.
+    Imported:
+      properties:
+        loaded:
+          type: integer
+        unchanged:
+          type: integer
+        unused:
+          type: integer
+          description: Unused counts items that no need asked for, so nothing could check them.
+        older:
+          items:
+            type: string
+          type: array
+          description: Older names the items that were refused because newer issues are held.
+        missing:
+          items:
+            $ref: "#/components/schemas/verifiers.Finding"
+          type: array
+          description: Missing is what the file's machines need and the gateway still lacks.
+      type: object
+      required:
+      - loaded
+      - unchanged
+      - unused
+      description: Imported is what became of a collateral file.
+    JoinToken:
+      properties:
+        id:
+          type: string
+        pool:
+          type: string
+        node:
+          type: string
+        auto_approve:
+          type: boolean
+        created_at:
+          type: string
+          format: date-time
+        expires_at:
+          type: string
+          format: date-time
+        revoked:
+          type: boolean
+        token:
+          type: string
+          description: Token is the secret itself, given only when it is made.
+      type: object
+      required:
+      - id
+      - pool
+      - auto_approve
+      - created_at
+      - expires_at
+      - revoked
+      description: A JoinToken lets machines ask to join a pool.
+    JoinTokenRequest:
+      properties:
+        pool:
+          type: string
+        node:
+          type: string
+          description: Node, if set, is the only name that may use the token.
+        auto_approve:
+          type: boolean
+        ttl_seconds:
+          type: integer
+          description: TTL is how long new hardware may join, in seconds. The default is a day.
+      type: object
+      required:
+      - pool
+      description: A JoinTokenRequest asks for a join token.
+    Node:
+      properties:
+        name:
+          type: string
+        pool:
+          type: string
+        state:
+          type: string
+        reason:
+          type: string
+          description: Reason is a code that says why the state is not "admitted".
+        evidence_at:
+          type: string
+          format: date-time
+        lease_ends_at:
+          type: string
+          format: date-time
+        evidence_age_seconds:
+          type: integer
+          description: These two repeat those times for a reader whose clock may differ. Each is zero if its time is absent or, for the lease, past.
+        lease_left_seconds:
+          type: integer
+        cut:
+          type: boolean
+          description: Cut is set for a node whose running streams must end at once.
+        simulated:
+          type: boolean
+        hardware:
+          items:
+            type: string
+          type: array
+          description: Hardware lists the node's devices, as "gpu:ID", "switch:ID", "tpm:ID" and "cpu:ID".
+        drained:
+          type: boolean
+          description: Drained is set until an admin resumes the node, whatever its state.
+        waiting:
+          items:
+            type: string
+          type: array
+          description: Waiting lists hardware that passed under this name and awaits approval.
+        reasons:
+          items:
+            $ref: "#/components/schemas/verifiers.Finding"
+          type: array
+          description: Reasons say why the node was denied, or its eviction is on hold.
+        last_attempt:
+          $ref: "#/components/schemas/Attempt"
+          description: Attempt is the last attestation under this name, if it was refused without changing the node's state. It may not be the node's own.
+        warnings:
+          items:
+            $ref: "#/components/schemas/verifiers.Finding"
+          type: array
+          description: The rest is filled in only when one node is asked for.
+        devices:
+          items:
+            $ref: "#/components/schemas/verifiers.Device"
+          type: array
+        history:
+          items:
+            $ref: "#/components/schemas/Event"
+          type: array
+      type: object
+      required:
+      - name
+      - pool
+      - state
+      - evidence_age_seconds
+      - lease_left_seconds
+      - hardware
+      description: A Node is what an admin sees of a node.
+    NodeHealth:
+      properties:
+        name:
+          type: string
+        pool:
+          type: string
+        state:
+          type: string
+        reason:
+          type: string
+          description: Reason is a code that says why the state is not "admitted".
+        evidence_at:
+          type: string
+          format: date-time
+        lease_ends_at:
+          type: string
+          format: date-time
+        evidence_age_seconds:
+          type: integer
+          description: These two repeat those times for a reader whose clock may differ. Each is zero if its time is absent or, for the lease, past.
+        lease_left_seconds:
+          type: integer
+        cut:
+          type: boolean
+          description: Cut is set for a node whose running streams must end at once.
+        simulated:
+          type: boolean
+      type: object
+      required:
+      - name
+      - pool
+      - state
+      - evidence_age_seconds
+      - lease_left_seconds
+      description: NodeHealth is a node's standing.
+    Policy:
+      properties:
+        source:
+          type: string
+        digest:
+          type: string
+        pools:
+          items:
+            type: string
+          type: array
+        warnings:
+          items:
+            $ref: "#/components/schemas/input.Mistake"
+          type: array
+        evicted:
+          items:
+            type: string
+          type: array
+          description: Evicted lists the nodes that applying it denied.
+        held:
+          items:
+            type: string
+          type: array
+          description: Held lists those that it refuses too, but that the brake keeps serving.
+      type: object
+      required:
+      - source
+      - digest
+      - pools
+      description: Policy is the policy in force.
+    PolicyRequest:
+      properties:
+        source:
+          type: string
+        accept_unreviewed:
+          type: boolean
+          description: AcceptUnreviewed allows pools that are still marked unreviewed.
+      type: object
+      required:
+      - source
+      description: A PolicyRequest replaces the policy.
+    Prefetch:
+      properties:
+        missing:
+          items:
+            $ref: "#/components/schemas/verifiers.Finding"
+          type: array
+          description: Missing is empty once everything is at hand.
+      type: object
+      required:
+      - missing
+      description: Prefetch is how far a gateway has come in fetching what is needed.
+    Problem:
+      properties:
+        title:
+          type: string
+        status:
+          type: integer
+        code:
+          type: string
+        detail:
+          type: string
+        result:
+          type: string
+          description: Result and Reasons are set if evidence was judged. Code is then that of the first reason.
+        reasons:
+          items:
+            $ref: "#/components/schemas/verifiers.Finding"
+          type: array
+        appraisal:
+          $ref: "#/components/schemas/Appraisal"
+          description: Appraisal is the signed answer to an appraisal that did not pass.
+        cut:
+          type: boolean
+          description: Cut tells a revoked node to end its running streams at once.
+      type: object
+      required:
+      - title
+      - status
+      - code
+      - detail
+      description: A Problem is an error as RFC 9457 writes it.
+    Ready:
+      properties:
+        pool:
+          type: string
+        nodes:
+          items:
+            type: string
+          type: array
+      type: object
+      required:
+      - pool
+      - nodes
+      description: Ready lists the nodes of a pool that may take new requests, by name.
+    Skipped:
+      properties:
+        name:
+          type: string
+        detail:
+          type: string
+      type: object
+      required:
+      - name
+      - detail
+      description: Skipped is a node that approving its pool left as it was.
+    VendorHealth:
+      properties:
+        name:
+          type: string
+        breaker:
+          type: string
+      type: object
+      required:
+      - name
+      - breaker
+      description: VendorHealth is the state of one vendor service's breaker.
+    Watch:
+      properties:
+        version:
+          type: string
+          description: Version is from the last answer, or empty to be answered at once.
+      type: object
+      required:
+      - version
+      description: A Watch asks to be told when a node's standing is no longer the one given.
+    certs.Record:
+      properties:
+        key:
+          type: string
+        what:
+          type: string
+        fetched_at:
+          type: string
+          format: date-time
+          description: FetchedAt is zero for an item that is wanted and not held.
+        expires_at:
+          type: string
+          format: date-time
+          description: ExpiresAt is when the newest issue stops being current.
+        fetching:
+          type: boolean
+          description: Fetching is set while a request for it is queued or in flight.
+        error:
+          type: string
+          description: Error is that of the last fetch.
+        issues:
+          items:
+            type: string
+            contentEncoding: base64
+          type: array
+      type: object
+      required:
+      - key
+      - what
+      - issues
+      description: A Record is what storage keeps of one item.
+    input.Mistake:
+      properties:
+        line:
+          type: integer
+        column:
+          type: integer
+        message:
+          type: string
+      type: object
+      required:
+      - line
+      - column
+      - message
+      description: A Mistake is one thing wrong with a YAML file.
+    server.status:
+      properties:
+        status:
+          type: string
+      type: object
+      required:
+      - status
+    suite.CollateralFile:
+      properties:
+        format:
+          type: string
+        machines:
+          items:
+            $ref: "#/components/schemas/verifiers.Evidence"
+          type: array
+        coming:
+          $ref: "#/components/schemas/verifiers.Coming"
+        intel_early:
+          type: boolean
+          description: IntelEarly is set for a gateway that uses Intel's early TCB evaluation.
+        records:
+          items:
+            $ref: "#/components/schemas/certs.Record"
+          type: array
+      type: object
+      required:
+      - format
+      - machines
+      description: "A CollateralFile crosses an air gap: outward with needs alone, and back with the records that meet them."
+    suite.Needs:
+      properties:
+        machines:
+          items:
+            $ref: "#/components/schemas/verifiers.Evidence"
+          type: array
+        coming:
+          $ref: "#/components/schemas/verifiers.Coming"
+        intel_early:
+          type: boolean
+          description: IntelEarly is set for a gateway that uses Intel's early TCB evaluation.
+      type: object
+      required:
+      - machines
+      description: Needs say what collateral a fleet needs.
+    token.Discovery:
+      properties:
+        issuer:
+          type: string
+        jwks_uri:
+          type: string
+        response_types_supported:
+          items:
+            type: string
+          type: array
+          description: Generic OIDC clients require the next three.
+        subject_types_supported:
+          items:
+            type: string
+          type: array
+        id_token_signing_alg_values_supported:
+          items:
+            type: string
+          type: array
+        dpop_signing_alg_values_supported:
+          items:
+            type: string
+          type: array
+      type: object
+      required:
+      - issuer
+      - jwks_uri
+      - response_types_supported
+      - subject_types_supported
+      - id_token_signing_alg_values_supported
+      - dpop_signing_alg_values_supported
+      description: Discovery is an issuer's OpenID Connect discovery document.
+    token.JWK:
+      properties:
+        kty:
+          type: string
+        crv:
+          type: string
+        x:
+          type: string
+        "y":
+          type: string
+        kid:
+          type: string
+        use:
+          type: string
+        alg:
+          type: string
+      type: object
+      required:
+      - kty
+      - crv
+      - x
+      - "y"
+      description: A JWK is a P-256 public key as RFC 7517 writes it.
+    token.KeySet:
+      properties:
+        keys:
+          items:
+            $ref: "#/components/schemas/token.JWK"
+          type: array
+      type: object
+      required:
+      - keys
+      description: A KeySet is a JWKS document.
+    verifiers.AzureEvidence:
+      properties:
+        hcl_report:
+          type: string
+          contentEncoding: base64
+        tpm:
+          $ref: "#/components/schemas/verifiers.TPMEvidence"
+        certificates:
+          items:
+            type: string
+            contentEncoding: base64
+          type: array
+          description: Certificates are DER, and may hold the VCEK of an SEV-SNP VM.
+        td_quote:
+          type: string
+          contentEncoding: base64
+          description: TDQuote is the quote of a TDX VM.
+      type: object
+      required:
+      - hcl_report
+      - tpm
+      description: AzureEvidence is an Azure confidential VM's paravisor report and vTPM quote.
+    verifiers.Coming:
+      properties:
+        drivers:
+          items:
+            type: string
+          type: array
+        vbios:
+          items:
+            type: string
+          type: array
+        switch_bios:
+          items:
+            type: string
+          type: array
+        snp_tcb:
+          items:
+            $ref: "#/components/schemas/verifiers.SNPTCB"
+          type: array
+          description: SNPTCB holds levels to rise to. A chip keeps any level that is higher.
+      type: object
+      description: Coming describes updates that devices have yet to get.
+    verifiers.Device:
+      properties:
+        name:
+          type: string
+          description: Name tells devices of one report apart, such as "gpu3".
+        kind:
+          type: string
+        id:
+          type: string
+          description: ID identifies the hardware across reboots. A CPU's may be shared with other guests, or empty.
+        nonce:
+          type: string
+          description: Nonce is what the report covers, in hex.
+        claims: true
+      type: object
+      required:
+      - name
+      - kind
+      - id
+      - claims
+      description: A Device is a piece of hardware whose report is authentic.
+    verifiers.Evidence:
+      properties:
+        nvidia:
+          items:
+            $ref: "#/components/schemas/verifiers.NVIDIAEvidence"
+          type: array
+        tpm:
+          items:
+            $ref: "#/components/schemas/verifiers.TPMEvidence"
+          type: array
+        snp:
+          items:
+            $ref: "#/components/schemas/verifiers.SNPEvidence"
+          type: array
+        tdx:
+          items:
+            $ref: "#/components/schemas/verifiers.TDXEvidence"
+          type: array
+        azure:
+          items:
+            $ref: "#/components/schemas/verifiers.AzureEvidence"
+          type: array
+      type: object
+      description: Evidence is what a machine says of itself.
+    verifiers.File:
+      properties:
+        name:
+          type: string
+        data:
+          type: string
+          contentEncoding: base64
+      type: object
+      required:
+      - name
+      - data
+      description: A File is one input, recognised by its content.
+    verifiers.Finding:
+      properties:
+        code:
+          type: string
+        device:
+          type: string
+        message:
+          type: string
+        field:
+          type: string
+          description: Field, Expected and Actual are set when two values were compared.
+        expected:
+          type: string
+        actual:
+          type: string
+      type: object
+      required:
+      - code
+      - message
+      description: A Finding is one reason or warning.
+    verifiers.NVIDIAEvidence:
+      properties:
+        report:
+          type: string
+          contentEncoding: base64
+        chain:
+          type: string
+          contentEncoding: base64
+          description: Chain is the device's certificate chain in PEM, leaf first.
+      type: object
+      required:
+      - report
+      - chain
+      description: NVIDIAEvidence is the report of one GPU or NVSwitch.
+    verifiers.PCRValue:
+      properties:
+        bank:
+          type: integer
+          description: Bank is the TPM's id of the bank's hash; SHA-256 is 11.
+        index:
+          type: integer
+        value:
+          type: string
+          contentEncoding: base64
+      type: object
+      required:
+      - bank
+      - index
+      - value
+      description: A PCRValue is the value of one PCR in one bank.
+    verifiers.SNPEvidence:
+      properties:
+        report:
+          type: string
+          contentEncoding: base64
+        certificates:
+          items:
+            type: string
+            contentEncoding: base64
+          type: array
+          description: Certificates are DER, from the host's certificate table if it has one.
+      type: object
+      required:
+      - report
+      description: SNPEvidence is an AMD SEV-SNP attestation report.
+    verifiers.SNPTCB:
+      properties:
+        fmc:
+          type: integer
+        bootloader:
+          type: integer
+        tee:
+          type: integer
+        snp:
+          type: integer
+        microcode:
+          type: integer
+      type: object
+      required:
+      - fmc
+      - bootloader
+      - tee
+      - snp
+      - microcode
+      description: SNPTCB holds the security patch level of each AMD firmware component.
+    verifiers.TDXEvidence:
+      properties:
+        quote:
+          type: string
+          contentEncoding: base64
+        event_log:
+          type: string
+          contentEncoding: base64
+          description: EventLog is the CCEL.
+      type: object
+      required:
+      - quote
+      description: TDXEvidence is an Intel TDX quote.
+    verifiers.TPMCredential:
+      properties:
+        blob:
+          type: string
+          contentEncoding: base64
+        encrypted_secret:
+          type: string
+          contentEncoding: base64
+        digest:
+          type: string
+          contentEncoding: base64
+          description: Digest is the secret's SHA-256. A TPM that has recovered this secret before need not do so again, which on some chips takes seconds.
+      type: object
+      required:
+      - blob
+      - encrypted_secret
+      - digest
+      description: A TPMCredential is a secret that only the TPM with both keys can recover.
+    verifiers.TPMEvidence:
+      properties:
+        quote:
+          type: string
+          contentEncoding: base64
+          description: Quote is a TPMS_ATTEST, and Signature a TPMT_SIGNATURE.
+        signature:
+          type: string
+          contentEncoding: base64
+        pcrs:
+          items:
+            $ref: "#/components/schemas/verifiers.PCRValue"
+          type: array
+        event_log:
+          type: string
+          contentEncoding: base64
+        ak:
+          type: string
+          contentEncoding: base64
+          description: AK is the attestation key, as a TPMT_PUBLIC or in PKIX DER.
+        certificates:
+          items:
+            type: string
+            contentEncoding: base64
+          type: array
+          description: "Certificates are DER: the AK's own, if any, and intermediates."
+        ek_certificate:
+          type: string
+          contentEncoding: base64
+        activation:
+          type: string
+          contentEncoding: base64
+          description: Activation is the secret of a [TPMCredential].
+      type: object
+      required:
+      - quote
+      - signature
+      - pcrs
+      description: TPMEvidence is a TPM 2.0 quote.
+    verifiers.TPMIdentity:
+      properties:
+        ak:
+          type: string
+          contentEncoding: base64
+          description: AK is the attestation key as a TPMT_PUBLIC.
+        ek_certificate:
+          type: string
+          contentEncoding: base64
+      type: object
+      required:
+      - ak
+      - ek_certificate
+      description: TPMIdentity is what a gateway needs to make a TPMCredential.

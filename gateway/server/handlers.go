@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net"
 	"net/http"
+	"reflect"
 	"slices"
 	"strconv"
 	"strings"
@@ -14,14 +15,37 @@ import (
 	"github.com/attestgate/attestgate/gateway/token"
 )
 
+// An endpoint is a handler, with what the OpenAPI document says of it.
+type endpoint struct {
+	http.HandlerFunc
+	// caller names the kind of caller that it takes, if not anyone.
+	caller         string
+	request, reply reflect.Type
+	// contentType is that of a reply which is not JSON.
+	contentType string
+}
+
+func describe[Request, Reply any](caller string, handler http.HandlerFunc) endpoint {
+	return endpoint{HandlerFunc: handler, caller: caller, request: reflect.TypeFor[Request](), reply: reflect.TypeFor[Reply]()}
+}
+
+// as marks an endpoint whose reply is not JSON.
+func (e endpoint) as(contentType string) endpoint {
+	e.contentType = contentType
+	return e
+}
+
+// open returns a route that anyone may read, and that writes its own reply.
+func open[Reply any](handler http.HandlerFunc) endpoint { return describe[none, Reply]("", handler) }
+
 // public returns a route that anyone may read.
-func public[Reply any](read func() Reply) http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { reply(w, http.StatusOK, "application/json", read()) })
+func public[Reply any](read func() Reply) endpoint {
+	return open[Reply](func(w http.ResponseWriter, _ *http.Request) { reply(w, http.StatusOK, "application/json", read()) })
 }
 
 // admin returns a route for holders of the admin credential.
-func admin[Request, Reply any](s *server, handle func(*http.Request, gateway.Admin, Request) (Reply, error), traits ...trait) http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+func admin[Request, Reply any](s *server, handle func(*http.Request, gateway.Admin, Request) (Reply, error), traits ...trait) endpoint {
+	return describe[Request, Reply]("credential", func(w http.ResponseWriter, r *http.Request) {
 		caller, err := s.gateway.Authenticate(bearer(r))
 		if err != nil {
 			s.turnAway(w, r, err)
@@ -32,8 +56,8 @@ func admin[Request, Reply any](s *server, handle func(*http.Request, gateway.Adm
 }
 
 // node returns a route for a node's current key or the holder of a join token.
-func node[Request, Reply any](s *server, handle func(*http.Request, gateway.Caller, Request) (Reply, error), traits ...trait) http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+func node[Request, Reply any](s *server, handle func(*http.Request, gateway.Caller, Request) (Reply, error), traits ...trait) endpoint {
+	return describe[Request, Reply]("node", func(w http.ResponseWriter, r *http.Request) {
 		proof, err := s.tokens.Proof(r)
 		if err != nil {
 			s.turnAway(w, r, err)

@@ -3,6 +3,7 @@ package server
 import (
 	"io"
 	"net/http"
+	"strings"
 
 	"github.com/attestgate/attestgate/gateway"
 	"github.com/attestgate/attestgate/gateway/api"
@@ -12,8 +13,14 @@ import (
 )
 
 type route struct {
-	method, path string
-	handler      http.Handler
+	// After "?", the pattern lists the names that its query takes.
+	method, pattern, summary string
+	endpoint
+}
+
+func (r route) path() string {
+	path, _, _ := strings.Cut(r.pattern, "?")
+	return path
 }
 
 // anyMethod is for a route to which routers pass on their caller's method.
@@ -33,83 +40,83 @@ func (s *server) routes() []route {
 	// renews from memory, and a restart would lose that.
 	alive := public(func() status { return status{"ok"} })
 	return []route{
-		{get, "/livez", alive},
-		{get, "/readyz", alive},
-		{get, "/v1/health", public(g.Health)},
-		{get, "/v1/nodes/{name}/health", http.HandlerFunc(s.nodeHealth)},
-		{get, token.DiscoveryPath, public(func() token.Discovery { return token.NewDiscovery(g.Config().URL) })},
-		{get, token.JWKSPath, public(g.KeySet)},
-		{get, "/v1/openapi.yaml", http.HandlerFunc(openAPI)},
-		{get, "/v1/pools/{name}/ready", http.HandlerFunc(s.ready)},
-		{get, "/v1/events", http.HandlerFunc(s.events)},
-		{anyMethod, "/v1/auth", http.HandlerFunc(s.auth)},
+		{get, "/livez", "The gateway is running", alive},
+		{get, "/readyz", "The gateway is answering", alive},
+		{get, "/v1/health", "Breakers, collateral, leases and holds", public(g.Health)},
+		{get, "/v1/nodes/{name}/health", "A node's standing, with status 503 if it may not serve", open[api.NodeHealth](s.nodeHealth)},
+		{get, token.DiscoveryPath, "OpenID Connect discovery", public(func() token.Discovery { return token.NewDiscovery(g.Config().URL) })},
+		{get, token.JWKSPath, "The keys of tokens", public(g.KeySet)},
+		{get, "/v1/openapi.yaml", "This document", open[string](openAPI).as("application/yaml")},
+		{get, "/v1/pools/{name}/ready", "The nodes that may take requests, with an ETag", open[api.Ready](s.ready)},
+		{get, "/v1/events", "Changes of state, resumed by Last-Event-ID", open[api.Change](s.events).as("text/event-stream")},
+		{anyMethod, "/v1/auth?audience&pool&jurisdiction&origin", "Forward authentication, by any method", describe[none, api.NodeHealth]("entitlement", s.auth)},
 
-		{post, "/v1/challenges", node(s, func(_ *http.Request, c gateway.Caller, req api.ChallengeRequest) (api.Challenge, error) {
+		{post, "/v1/challenges", "Start an attestation", node(s, func(_ *http.Request, c gateway.Caller, req api.ChallengeRequest) (api.Challenge, error) {
 			return g.Challenge(c, req)
 		}, costly)},
-		{post, "/v1/admissions", node(s, func(r *http.Request, c gateway.Caller, req api.AdmissionRequest) (api.Grant, error) {
+		{post, "/v1/admissions", "Present evidence", node(s, func(r *http.Request, c gateway.Caller, req api.AdmissionRequest) (api.Grant, error) {
 			return g.Admit(r.Context(), c, req)
 		}, costly)},
-		{post, "/v1/renewals", node(s, func(_ *http.Request, c gateway.Caller, _ none) (api.Grant, error) {
+		{post, "/v1/renewals", "Renew within the lease", node(s, func(_ *http.Request, c gateway.Caller, _ none) (api.Grant, error) {
 			return g.Renew(c)
 		})},
-		{post, "/v1/watches", node(s, func(r *http.Request, c gateway.Caller, req api.Watch) (api.NodeHealth, error) {
+		{post, "/v1/watches", "Wait for the node's standing to change", node(s, func(r *http.Request, c gateway.Caller, req api.Watch) (api.NodeHealth, error) {
 			ctx, cancel := s.untilClosing(r.Context())
 			defer cancel()
 			return g.Watch(ctx, c, req.Version)
 		})},
 
-		{post, "/v1/appraisals", admin(s, s.appraise, costly)},
-		{get, "/v1/admin/policy", admin(s, func(*http.Request, gateway.Admin, none) (api.Policy, error) {
+		{post, "/v1/appraisals", "Judge evidence, granting nothing", admin(s, s.appraise, costly)},
+		{get, "/v1/admin/policy", "The policy in force", admin(s, func(*http.Request, gateway.Admin, none) (api.Policy, error) {
 			return g.Policy()
 		})},
-		{http.MethodPut, "/v1/admin/policy", admin(s, func(r *http.Request, a gateway.Admin, req api.PolicyRequest) (api.Policy, error) {
+		{http.MethodPut, "/v1/admin/policy", "Replace the policy", admin(s, func(r *http.Request, a gateway.Admin, req api.PolicyRequest) (api.Policy, error) {
 			return g.ApplyPolicy(r.Context(), a, req)
 		})},
-		{get, "/v1/admin/join-tokens", admin(s, func(*http.Request, gateway.Admin, none) ([]api.JoinToken, error) {
+		{get, "/v1/admin/join-tokens", "List the join tokens", admin(s, func(*http.Request, gateway.Admin, none) ([]api.JoinToken, error) {
 			return g.JoinTokens(), nil
 		})},
-		{post, "/v1/admin/join-tokens", admin(s, func(r *http.Request, a gateway.Admin, req api.JoinTokenRequest) (api.JoinToken, error) {
+		{post, "/v1/admin/join-tokens", "Make a join token", admin(s, func(r *http.Request, a gateway.Admin, req api.JoinTokenRequest) (api.JoinToken, error) {
 			return g.CreateJoinToken(r.Context(), a, req)
 		})},
-		{post, "/v1/admin/join-tokens/{id}/revoke", admin(s, func(r *http.Request, a gateway.Admin, _ none) (api.JoinToken, error) {
+		{post, "/v1/admin/join-tokens/{id}/revoke", "End a join token", admin(s, func(r *http.Request, a gateway.Admin, _ none) (api.JoinToken, error) {
 			return g.RevokeJoinToken(r.Context(), a, r.PathValue("id"))
 		})},
-		{get, "/v1/admin/nodes", admin(s, func(*http.Request, gateway.Admin, none) ([]api.Node, error) {
+		{get, "/v1/admin/nodes", "List the nodes", admin(s, func(*http.Request, gateway.Admin, none) ([]api.Node, error) {
 			return g.Nodes(), nil
 		})},
-		{get, "/v1/admin/nodes/{name}", admin(s, func(r *http.Request, _ gateway.Admin, _ none) (api.Node, error) {
+		{get, "/v1/admin/nodes/{name}", "A node's claims and history", admin(s, func(r *http.Request, _ gateway.Admin, _ none) (api.Node, error) {
 			return g.Node(r.Context(), r.PathValue("name"))
 		})},
-		{http.MethodDelete, "/v1/admin/nodes/{name}", admin(s, func(r *http.Request, a gateway.Admin, _ none) (api.Node, error) {
+		{http.MethodDelete, "/v1/admin/nodes/{name}?lift_ban", "Forget a node", admin(s, func(r *http.Request, a gateway.Admin, _ none) (api.Node, error) {
 			return g.RemoveNode(r.Context(), a, r.PathValue("name"), r.URL.Query().Get("lift_ban") == "true")
 		})},
-		{post, "/v1/admin/nodes/{name}/revoke", admin(s, func(r *http.Request, a gateway.Admin, _ none) (api.Node, error) {
+		{post, "/v1/admin/nodes/{name}/revoke?now", "Deny a node and ban its devices", admin(s, func(r *http.Request, a gateway.Admin, _ none) (api.Node, error) {
 			return g.RevokeNode(r.Context(), a, r.PathValue("name"), r.URL.Query().Get("now") == "true")
 		})},
-		{post, "/v1/admin/approvals", admin(s, func(r *http.Request, a gateway.Admin, req api.ApprovalRequest) (api.ApprovalResult, error) {
+		{post, "/v1/admin/approvals", "Approve hardware", admin(s, func(r *http.Request, a gateway.Admin, req api.ApprovalRequest) (api.ApprovalResult, error) {
 			return g.Approve(r.Context(), a, req)
 		})},
-		{post, "/v1/admin/nodes/{name}/drain", admin(s, func(r *http.Request, a gateway.Admin, _ none) (api.Node, error) {
+		{post, "/v1/admin/nodes/{name}/drain", "Keep new requests from a node", admin(s, func(r *http.Request, a gateway.Admin, _ none) (api.Node, error) {
 			return g.SetDraining(r.Context(), a, r.PathValue("name"), true)
 		})},
-		{post, "/v1/admin/nodes/{name}/resume", admin(s, func(r *http.Request, a gateway.Admin, _ none) (api.Node, error) {
+		{post, "/v1/admin/nodes/{name}/resume", "Undo a drain", admin(s, func(r *http.Request, a gateway.Admin, _ none) (api.Node, error) {
 			return g.SetDraining(r.Context(), a, r.PathValue("name"), false)
 		})},
-		{post, "/v1/admin/brake/confirmations", admin(s, func(r *http.Request, a gateway.Admin, req api.ConfirmRequest) (api.Confirmation, error) {
+		{post, "/v1/admin/brake/confirmations", "Let held evictions go ahead", admin(s, func(r *http.Request, a gateway.Admin, req api.ConfirmRequest) (api.Confirmation, error) {
 			return g.Confirm(r.Context(), a, req)
 		})},
 
-		{get, "/v1/admin/collateral", admin(s, func(*http.Request, gateway.Admin, none) ([]api.Collateral, error) {
+		{get, "/v1/admin/collateral", "List the collateral", admin(s, func(*http.Request, gateway.Admin, none) ([]api.Collateral, error) {
 			return g.Collateral(), nil
 		})},
-		{get, "/v1/admin/collateral/needs", admin(s, func(*http.Request, gateway.Admin, none) (suite.CollateralFile, error) {
+		{get, "/v1/admin/collateral/needs", "What the fleet needs", admin(s, func(*http.Request, gateway.Admin, none) (suite.CollateralFile, error) {
 			return g.CollateralNeeds(), nil
 		}, fleetWide)},
-		{post, "/v1/admin/collateral/prefetches", admin(s, func(r *http.Request, _ gateway.Admin, needs suite.Needs) (api.Prefetch, error) {
+		{post, "/v1/admin/collateral/prefetches", "Fetch collateral ahead of need", admin(s, func(r *http.Request, _ gateway.Admin, needs suite.Needs) (api.Prefetch, error) {
 			return g.Prefetch(r.Context(), needs)
 		}, fleetWide)},
-		{post, "/v1/admin/collateral/imports", admin(s, func(r *http.Request, a gateway.Admin, file suite.CollateralFile) (api.Imported, error) {
+		{post, "/v1/admin/collateral/imports", "Verify and load collateral", admin(s, func(r *http.Request, a gateway.Admin, file suite.CollateralFile) (api.Imported, error) {
 			return g.ImportCollateral(r.Context(), a, file)
 		}, fleetWide)},
 	}

@@ -49,9 +49,9 @@ func (s *server) handler() http.Handler {
 	mux := http.NewServeMux()
 	methods := map[string][]string{}
 	for _, r := range s.routes() {
-		mux.Handle(strings.TrimSpace(r.method+" "+r.path), r.handler)
+		mux.Handle(strings.TrimSpace(r.method+" "+r.path()), r)
 		if r.method != anyMethod {
-			methods[r.path] = append(methods[r.path], r.method)
+			methods[r.path()] = append(methods[r.path()], r.method)
 		}
 	}
 	for path, allowed := range methods {
