@@ -34,7 +34,7 @@ func (s *site) requireHealth(t *testing.T, status int, state api.State) {
 	t.Helper()
 	reply := s.get(t, s.url+"/v1/nodes/edge-1/health")
 	// A busy machine can make the evidence overdue.
-	if got := fromJSON[api.NodeHealth](t, reply.body).State; reply.status != status || got != state && !(got.Serving() && state.Serving()) {
+	if got := fromJSON[api.NodeHealth](t, reply.body).State; reply.status != status || got != state && (!got.Serving() || !state.Serving()) {
 		t.Fatalf("health: want HTTP %d and %s, got HTTP %d: %s", status, state, reply.status, reply.body)
 	}
 }

@@ -198,7 +198,7 @@ func (r *Refusal) ServeHTTP(w http.ResponseWriter, _ *http.Request) {
 	}
 	w.Header().Set("Content-Type", "application/problem+json")
 	w.WriteHeader(status)
-	_ = json.NewEncoder(w).Encode(struct { // a caller that has gone cannot be told
+	_ = json.NewEncoder(w).Encode(struct { //nolint:errchkjson // A caller that has gone cannot be told.
 		Title  string `json:"title"`
 		Status int    `json:"status"`
 		Code   Code   `json:"code"`
