@@ -30,12 +30,12 @@ func TestGettingStarted(t *testing.T) {
 	for _, program := range []string{"bash", "curl", "jose"} {
 		testenv.Program(t, program)
 	}
-	tpm, bin := testenv.StartTPM(t), t.TempDir()
+	tpm := testenv.StartTPM(t)
 	tpm.Tool(t, "tpm2_pcrextend", "4:sha256="+strings.Repeat("1", 64)) // as firmware measures a kernel
 	r := &reader{t: t, dir: testenv.Root(t), env: append(
 		slices.DeleteFunc(os.Environ(), func(entry string) bool { return strings.HasPrefix(entry, "ATTESTGATE_") }),
-		"GOBIN="+bin, "PATH="+bin+string(os.PathListSeparator)+os.Getenv("PATH"), "no_proxy=127.0.0.1")}
-	settings := map[string]string{"GATEWAY": "https://" + freeAddress(t), "TPM_CA": filepath.Join(bin, "maker.pem"), "TPM": tpm.Socket, "STATE": testenv.MemoryDir(t)}
+		"GOBIN="+binDir, "PATH="+binDir+string(os.PathListSeparator)+os.Getenv("PATH"), "no_proxy=127.0.0.1")}
+	settings := map[string]string{"GATEWAY": "https://" + freeAddress(t), "TPM_CA": filepath.Join(t.TempDir(), "maker.pem"), "TPM": tpm.Socket, "STATE": testenv.MemoryDir(t)}
 	check(t, os.WriteFile(settings["TPM_CA"], []byte(readFile(t, tpm.Root)+readFile(t, tpm.Issuer)), 0o600))
 
 	page := readFile(t, filepath.Join(r.dir, "docs", "getting-started.md"))

@@ -14,6 +14,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/rogpeppe/go-internal/testscript"
@@ -23,11 +24,32 @@ import (
 	"github.com/attestgate/attestgate/verifiers/sim"
 )
 
-func TestMain(m *testing.M) { testscript.Main(m, map[string]func(){"attestgate": main}) }
+// binDir receives the built program. Scripts run that and not the test binary,
+// which is slow to start under the race detector.
+var binDir string
+
+func TestMain(m *testing.M) {
+	var err error
+	if binDir, err = os.MkdirTemp("", "attestgate-bin-"); err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(1)
+	}
+	defer os.RemoveAll(binDir) //nolint:errcheck // The tests are over.
+	m.Run()
+}
+
+var install = sync.OnceValues(func() ([]byte, error) {
+	cmd := exec.CommandContext(context.Background(), "go", "install", ".")
+	cmd.Env = append(os.Environ(), "GOBIN="+binDir)
+	return cmd.CombinedOutput()
+})
 
 // runScripts runs the scripts in a folder of testdata, with further NAME=VALUE
 // variables. A script that verifies must give --offline or --vendors.
 func runScripts(t *testing.T, folder string, variables ...string) {
+	if out, err := install(); err != nil {
+		t.Fatalf("go install: %v\n%s", err, out)
+	}
 	testscript.Run(t, testscript.Params{
 		Dir: filepath.Join("testdata", folder),
 		Setup: func(env *testscript.Env) error {
@@ -93,7 +115,7 @@ func scriptExits(ts *testscript.TestScript, negated bool, args []string) {
 	if negated || len(args) == 0 {
 		ts.Fatalf("usage: exits STATUS ARGS...")
 	}
-	status, err := 0, ts.Exec("attestgate", args[1:]...)
+	status, err := 0, ts.Exec(filepath.Join(binDir, "attestgate"), args[1:]...)
 	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
 		status, err = exit.ExitCode(), nil
 	}
