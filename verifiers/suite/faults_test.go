@@ -147,7 +147,6 @@ func TestSimulatedRootsAreNotBuiltIn(t *testing.T) {
 	v := vt.NewVendors(t)
 	withTable := v.NewSNP("Genoa", "image")
 	withTable.Set(func(s *sim.SNPSettings) { s.Table = true })
-	s := v.Suite(t, func(c *suite.Config) { c.Trust = certs.Anchors{} })
 	for _, c := range []struct {
 		device verifiers.Collector
 		want   verifiers.Code
@@ -159,7 +158,8 @@ func TestSimulatedRootsAreNotBuiltIn(t *testing.T) {
 	} {
 		e, req := vt.Collect(t, c.device), vt.Request()
 		req.Collateral.Certificates = v.Roots()
-		report := s.Verify(t.Context(), e, req)
+		// A new suite each time, since refused replies add up to an open breaker.
+		report := v.Suite(t, func(c *suite.Config) { c.Trust = certs.Anchors{} }).Verify(t.Context(), e, req)
 		if vt.Codes(t, report.Reasons, c.want); len(report.Devices) > 0 {
 			t.Errorf("%s: listed %v", c.device.Kind(), report.Devices)
 		}

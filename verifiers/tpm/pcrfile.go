@@ -15,6 +15,10 @@ var bankNames = map[string]eventlog.Bank{
 	"sha1": eventlog.SHA1, "sha256": eventlog.SHA256, "sha384": eventlog.SHA384, "sha512": eventlog.SHA512, "sm3_256": eventlog.SM3,
 }
 
+// maxListing bounds the text that is read as a listing. One of every PCR in
+// five banks has under 16 KiB.
+const maxListing = 256 << 10
+
 // A listing is what tpm2_pcrread or tpm2_quote prints. The second also prints
 // the quote and its signature.
 type listing struct {
@@ -27,7 +31,7 @@ type listing struct {
 func parseListing(data []byte) (listing, error) {
 	var l listing
 	text, ok := input.Text(data)
-	if !ok {
+	if text = strings.TrimSpace(text); !ok || len(text) > maxListing {
 		return l, nil
 	}
 	type line struct {
@@ -40,7 +44,7 @@ func parseListing(data []byte) (listing, error) {
 		key, value, hasKey := strings.Cut(raw, ":")
 		if hasKey {
 			lines = append(lines, line{strings.Trim(key, " \t\u00a0\"'"), []byte(value)})
-		} else if _, err := input.Hex(strings.Repeat(raw, 2)); err == nil && len(lines) > 0 && len(lines[len(lines)-1].value) < verifiers.MaxReport {
+		} else if _, err := input.Hex(strings.Repeat(raw, 2)); err == nil && len(lines) > 0 {
 			lines[len(lines)-1].value = append(lines[len(lines)-1].value, raw...) // a wrapped value
 		}
 	}
