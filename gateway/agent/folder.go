@@ -81,7 +81,7 @@ func (f *folder) shareWith(group string) (err error) {
 		}
 	}
 	// With the set-group-id bit, new files are the group's before they appear.
-	return errors.Join(os.Chown(f.path, -1, f.group), os.Chmod(f.path, 0o750|os.ModeSetgid)) //nolint:gosec // It is a folder.
+	return errors.Join(os.Chown(f.path, -1, f.group), os.Chmod(f.path, 0o750|os.ModeSetgid))
 }
 
 // mode returns the permissions of a file in the folder.

@@ -124,14 +124,18 @@ func (a *Agent) settle(asked time.Time, grant *api.Grant, err error) error {
 	} else if err := a.grant(&next, grant); err != nil {
 		return err
 	}
+	// Whoever is told of a lease finds its files, and a denial waits for no file.
+	if next.grant == nil {
+		a.lease.Store(&next)
+	}
+	if err := a.folder.publish(savedLease{next.grant, asked, a.kinds}); err != nil {
+		a.log.Error("writing the state folder failed", "error", err)
+	}
 	a.lease.Store(&next)
 	if (next.state != old.state || next.reason != old.reason) && next.grant != nil {
 		a.log.Info("node "+string(next.state), "node", a.name, "pool", next.pool, "reason", next.reason, "lease_ends", next.grant.LeaseEndsAt)
 	} else if old.grant != nil && next.grant == nil {
 		a.log.Error("node "+string(next.state), "node", a.name, "pool", next.pool, "reason", next.reason)
-	}
-	if err := a.folder.publish(savedLease{next.grant, asked, a.kinds}); err != nil {
-		a.log.Error("writing the state folder failed", "error", err)
 	}
 	a.renewalChanged.send()
 	a.watchDue.send()

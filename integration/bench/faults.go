@@ -35,7 +35,7 @@ func (s *spikeFleet) faults(ctx context.Context) error {
 	defer undoAll()
 	for _, step := range []struct {
 		what    string
-		seconds time.Duration
+		seconds int
 		begin   func() error
 	}{
 		{"every vendor hangs", 24, vendors(sim.Fault{Hang: true})},
@@ -57,7 +57,7 @@ func (s *spikeFleet) faults(ctx context.Context) error {
 		{"everything recovers", 10, vendors(sim.Fault{})},
 	} {
 		say("%s", step.what)
-		end := time.Now().Add(step.seconds * time.Second)
+		end := time.Now().Add(time.Duration(step.seconds) * time.Second)
 		if err := step.begin(); err != nil {
 			return err
 		}
@@ -119,6 +119,9 @@ func (s *spikeFleet) countFailovers(ctx context.Context, peakStale *atomic.Int64
 	after, statErr := s.balancer.Servers(ctx)
 	for name, server := range after {
 		failovers += server.Downs - before[name].Downs
+	}
+	if log := s.balancer.Process.Stdout(); failovers > 0 {
+		say("%d failovers; HAProxy's log ends:\n%s", failovers, log[max(0, len(log)-1000):])
 	}
 	return failovers, errors.Join(err, statErr)
 }
