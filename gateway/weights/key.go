@@ -17,7 +17,7 @@ const (
 	keyBytes = 32
 	// segmentBytes is small enough for a segment to stay in a core's cache
 	// while it is decrypted, hashed and written.
-	segmentBytes = 256 << 10
+	segmentBytes = 128 << 10
 	maxKeyJSON   = 4 << 10
 	redacted     = "[secret key]"
 )

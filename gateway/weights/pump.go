@@ -16,7 +16,7 @@ import (
 const (
 	maxStreams = 16 // files at a time
 	chunkBytes = segmentBytes
-	pipeChunks = 4 // chunks in flight for one file
+	pipeChunks = 8 // chunks in flight for one file
 )
 
 type chunk [chunkBytes]byte
