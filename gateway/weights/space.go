@@ -20,7 +20,7 @@ func checkSpace(dir string, sizes []int64) error {
 	}
 	// A file takes whole blocks. Network filesystems report a far larger
 	// transfer size in their place.
-	block := max(1, min(int64(st.Bsize), int64(os.Getpagesize())))
+	block := max(1, int64(min(int(st.Bsize), os.Getpagesize())))
 	var need int64
 	for _, size := range sizes {
 		need += (size + block - 1) / block * block

@@ -89,7 +89,7 @@ func (d *download) read(b []byte) (int, error) {
 		n = 0
 	}
 	d.offset += int64(n)
-	if err == io.EOF && a.at < max(d.size, d.offset) {
+	if err == io.EOF && a.at < max(d.size, d.offset) { //nolint:errorlint // A wrapped EOF is a cut connection.
 		err = fmt.Errorf("it ends after %d bytes: it is truncated", a.at)
 	}
 	return n, err

@@ -128,7 +128,7 @@ func (f *localFile) Read(b []byte) (int, error) {
 		return 0, io.EOF
 	}
 	n, err := f.ReadCloser.Read(b[:min(int64(len(b)), f.left)])
-	if f.left -= int64(n); err == io.EOF {
+	if f.left -= int64(n); errors.Is(err, io.EOF) {
 		err = errors.New("it was truncated while it was being read")
 	}
 	return n, err

@@ -19,12 +19,19 @@ func Remove(target string, names []string) error {
 	if err != nil {
 		return err
 	}
+	if err := remove(target, names); err != nil {
+		return fmt.Errorf("%s: %w", target, err)
+	}
+	return nil
+}
+
+func remove(target string, names []string) error {
 	besideErr := clearBeside(target)
 	held, err := lockFolder(target)
 	if errors.Is(err, fs.ErrNotExist) {
 		return besideErr
 	} else if err != nil {
-		return fmt.Errorf("%s: %w", target, err)
+		return err
 	}
 	defer held.release()
 	withinErr := clearWithin(target)
@@ -111,7 +118,7 @@ func removeFiles(target string, names []string) error {
 			continue
 		}
 		if err := removeAt(int(dir.Fd()), name); err != nil {
-			failures = append(failures, fmt.Errorf("removing %s: %w", filepath.Join(target, name), err))
+			failures = append(failures, fmt.Errorf("removing %s: %w", name, err))
 		}
 	}
 	return errors.Join(failures...)
