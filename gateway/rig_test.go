@@ -16,6 +16,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/attestgate/attestgate/certs"
 	"github.com/attestgate/attestgate/gateway/api"
 	"github.com/attestgate/attestgate/verifiers"
 	"github.com/attestgate/attestgate/verifiers/sim"
@@ -200,7 +201,7 @@ func (r *rig) halt() {
 }
 
 // refresh moves the clock by a second, fetches the items whose keys match, and
-// waits for the gateway to act on them.
+// waits for the gateway to store them and act on them.
 func (r *rig) refresh(match string) {
 	r.t.Helper()
 	r.fetch(match)
@@ -211,9 +212,12 @@ func (r *rig) fetch(match string) {
 	r.t.Helper()
 	r.clock.advance(time.Second)
 	eventually(r.t, "fresh collateral", func() bool {
+		stored, err := r.store.LoadCollateral(r.t.Context())
+		check(r.t, err)
 		fresh := true
 		for _, item := range r.cache.InUse() {
-			if strings.Contains(item.Key, match) && (item.Fetching || item.FetchedAt.Before(r.Now())) {
+			current := func(s certs.Record) bool { return s.Key == item.Key && !s.FetchedAt.Before(r.Now()) }
+			if strings.Contains(item.Key, match) && (item.Fetching || !slices.ContainsFunc(stored, current)) {
 				fresh = false
 				r.cache.Refetch(item.Key)
 			}
