@@ -114,12 +114,14 @@ func (g *Gateway) approve(a api.Approval, wholePool bool, claimed map[string]str
 		claimed[id] = a.Name
 	}
 	same := slices.Equal(n.Hardware, old.Hardware)
-	if same && old.Approved && !revoked(old) && n.Candidate == old.Candidate {
+	// Like a revocation, a drift is undone only by naming the node.
+	barred := revoked(old) || drifted(old) && !listed && a.Pool == "" && !wholePool
+	if same && old.Approved && !barred && n.Candidate == old.Candidate {
 		return old, nil
 	}
 	// No verdict from before a revocation, or on other hardware, stands.
 	n.Approved = true
-	if !same || revoked(old) {
+	if !same || barred {
 		n.Pass, n.Denial, n.Hold, n.EvidenceAt = nil, nil, nil, g.now().UTC()
 	}
 	return &n, nil

@@ -90,6 +90,9 @@ func (g *Gateway) standing(c Caller, name string) (standing, error) {
 	if revoked(s.node) {
 		return s, errRevoked(s.node)
 	}
+	if s.current && drifted(s.node) {
+		return s, errDrifted(s.node)
+	}
 	return s, nil
 }
 

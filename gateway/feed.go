@@ -52,6 +52,10 @@ func (g *Gateway) announce(name string) {
 	}
 	f.count++
 	f.changes = append(f.changes[max(0, len(f.changes)+1-feedLength):], api.Change{ID: f.id(), Kind: kind, Nodes: []api.NodeHealth{h}})
+	f.wake()
+}
+
+func (f *feed) wake() {
 	close(f.next)
 	f.next = make(chan struct{})
 }
@@ -84,19 +88,19 @@ func (g *Gateway) Changes(after string) ([]api.Change, <-chan struct{}) {
 // Watch returns the standing of the caller's node once it is not the version
 // given. It also returns when ctx ends, and often enough that a watching node is
 // never silent.
-func (g *Gateway) Watch(ctx context.Context, c Caller, version string) (api.NodeHealth, error) {
+func (g *Gateway) Watch(ctx context.Context, c Caller, version string) (api.Standing, error) {
 	ctx, cancel := context.WithTimeout(ctx, min(api.WatchTime, g.config.Timers.Evidence))
 	defer cancel()
 	for {
 		g.catchUp()
 		g.mu.RLock()
-		n, next := g.nodes[g.keyHolders[c.Thumbprint]], g.feed.next
+		n, next, revokedModels := g.nodes[g.keyHolders[c.Thumbprint]], g.feed.next, g.revokedModels
 		g.mu.RUnlock()
 		if n == nil {
-			return api.NodeHealth{}, errUnknownKey()
+			return api.Standing{}, errUnknownKey()
 		}
-		if h := g.health(n); h.Version() != version || ctx.Err() != nil {
-			return h, nil
+		if s := (api.Standing{NodeHealth: g.health(n), RevokedModels: revokedModels}); s.Version() != version || ctx.Err() != nil {
+			return s, nil
 		}
 		select {
 		case <-next:

@@ -90,7 +90,7 @@ func TestWatchAnswersWhenTheStandingChanges(t *testing.T) {
 	check(t, err)
 	equal(t, "an unchanged standing", same, first)
 
-	var h api.NodeHealth
+	var h api.Standing
 	answer := background(func() (err error) {
 		for h = first; err == nil && h.Version() == first.Version(); {
 			h, err = r.Watch(t.Context(), caller, first.Version())

@@ -31,6 +31,8 @@ func (g *Gateway) leased(thumbprint string) (*store.Node, api.NodeHealth, error)
 		return n, h, nil
 	case revoked(n):
 		return nil, h, errRevoked(n)
+	case drifted(n):
+		return nil, h, errDrifted(n)
 	case n.Denial != nil:
 		problem := api.Refuse(api.NodeDenied, "node %q was denied at %s, and returns by passing again", n.Name, stamp(n.Denial.At))
 		problem.Result, problem.Reasons = policy.Fail, n.Denial.Reasons
@@ -47,13 +49,19 @@ func (g *Gateway) Standing(e *token.Entitlement) (api.NodeHealth, error) {
 	g.catchUp()
 	g.mu.RLock()
 	defer g.mu.RUnlock()
+	_, h, err := g.serving(e)
+	return h, err
+}
+
+// serving is Standing for a caller that holds g.mu.
+func (g *Gateway) serving(e *token.Entitlement) (*store.Node, api.NodeHealth, error) {
 	n, h, err := g.leased(e.Confirmation.Thumbprint)
 	if err == nil && (n.Name != e.Subject || n.Pool != e.Pool) {
 		err = api.Refuse(api.UnknownKey, "the key is no longer that of node %q in pool %q", e.Subject, e.Pool)
 	} else if err == nil && !h.State.Serving() {
 		err = api.Refuse(api.NodeDraining, "node %q is draining", n.Name)
 	}
-	return h, err
+	return n, h, err
 }
 
 // Renew signs an entitlement and a certificate on the standing verdict of the

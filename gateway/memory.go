@@ -7,6 +7,7 @@ import (
 
 	"github.com/attestgate/attestgate/gateway/api"
 	"github.com/attestgate/attestgate/gateway/store"
+	"github.com/attestgate/attestgate/gateway/weights"
 	"github.com/attestgate/attestgate/policy"
 	"github.com/attestgate/attestgate/verifiers"
 )
@@ -21,6 +22,9 @@ type memory struct {
 	nextEnd time.Time
 	secrets map[string]store.Secret
 	nodes   map[string]*store.Node
+	models  map[weights.Ref]*store.Model
+	// revokedModels holds ids, and is only ever replaced by a longer list.
+	revokedModels []string
 	// These two map a current key's thumbprint and a device's id to a name.
 	keyHolders, owners map[string]string
 
@@ -47,16 +51,22 @@ type attempt struct {
 // A backlog is what the database may not yet agree with memory about.
 type backlog struct {
 	nodes, secrets []string
+	models         []weights.Ref
 	events         []store.Event
 	policy         bool
 }
 
-func (b backlog) empty() bool { return len(b.nodes)+len(b.secrets)+len(b.events) == 0 && !b.policy }
+func (b backlog) empty() bool {
+	return len(b.nodes)+len(b.secrets)+len(b.models)+len(b.events) == 0 && !b.policy
+}
 
 func newMemory(state store.State) memory {
 	m := memory{
 		secrets: map[string]store.Secret{}, nodes: map[string]*store.Node{}, keyHolders: map[string]string{}, owners: map[string]string{},
-		spent: map[string]time.Time{}, attempts: map[string]attempt{}, feed: newFeed(),
+		spent: map[string]time.Time{}, attempts: map[string]attempt{}, feed: newFeed(), models: map[weights.Ref]*store.Model{},
+	}
+	for _, model := range state.Models {
+		m.putModel(model)
 	}
 	for _, n := range state.Nodes {
 		m.index(n.Name, n)

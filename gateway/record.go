@@ -20,21 +20,24 @@ const emptyPolicy = "version: 1\n"
 
 // The kinds of event.
 const (
-	eventAdmitted     = "admitted"
-	eventWaiting      = "waiting"
-	eventDenied       = "denied"
-	eventApproved     = "approved"
-	eventRevoked      = "revoked"
-	eventRemoved      = "removed"
-	eventHeld         = "eviction_held"
-	eventHoldLifted   = "hold_lifted"
-	eventConfirmed    = "eviction_confirmed"
-	eventDrained      = "drained"
-	eventResumed      = "resumed"
-	eventImported     = "collateral_imported"
-	eventPolicy       = "policy_applied"
-	eventTokenCreated = "join_token_created"
-	eventTokenRevoked = "join_token_revoked"
+	eventAdmitted        = "admitted"
+	eventWaiting         = "waiting"
+	eventDenied          = "denied"
+	eventApproved        = "approved"
+	eventRevoked         = "revoked"
+	eventRemoved         = "removed"
+	eventHeld            = "eviction_held"
+	eventHoldLifted      = "hold_lifted"
+	eventConfirmed       = "eviction_confirmed"
+	eventDrained         = "drained"
+	eventResumed         = "resumed"
+	eventImported        = "collateral_imported"
+	eventPolicy          = "policy_applied"
+	eventTokenCreated    = "join_token_created"
+	eventTokenRevoked    = "join_token_revoked"
+	eventModelRegistered = "model_registered"
+	eventModelRevoked    = "model_revoked"
+	eventKeyReleased     = "key_released"
 )
 
 // event returns a new event. The caller holds g.mu.
@@ -149,6 +152,9 @@ func (g *Gateway) withBacklog(change store.Change, b backlog) store.Change {
 	for _, id := range b.secrets {
 		behind.Secrets = append(behind.Secrets, g.secrets[id])
 	}
+	for _, ref := range b.models {
+		change.Models = append(slices.Clip(change.Models), g.models[ref])
+	}
 	change.Nodes, change.Removed = append(behind.Nodes, change.Nodes...), append(behind.Removed, change.Removed...)
 	change.Secrets, change.Events = append(behind.Secrets, change.Secrets...), slices.Concat(b.events, change.Events)
 	if b.policy && change.Policy == "" {
@@ -167,6 +173,7 @@ func (g *Gateway) requeue(taken backlog, change store.Change, touched map[string
 	g.unwritten = backlog{
 		nodes:   slices.Compact(slices.Sorted(slices.Values(slices.Concat(taken.nodes, g.unwritten.nodes)))),
 		secrets: slices.Concat(taken.secrets, g.unwritten.secrets),
+		models:  slices.Concat(taken.models, g.unwritten.models),
 		events:  slices.Concat(taken.events, g.unwritten.events),
 		policy:  taken.policy || g.unwritten.policy || change.Policy != "",
 	}
@@ -181,6 +188,9 @@ func (g *Gateway) apply(change store.Change) {
 	}
 	for _, s := range change.Secrets {
 		g.secrets[s.ID] = s
+	}
+	for _, m := range change.Models {
+		g.putModel(m)
 	}
 }
 

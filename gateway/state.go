@@ -49,7 +49,7 @@ func (g *Gateway) health(n *store.Node) api.NodeHealth {
 	case n.Candidate != nil && !now.Before(h.LeaseEndsAt) && (n.Denial == nil || n.Candidate.SeenAt.After(n.Denial.At)):
 		h.State, h.Reason = api.Pending, api.PendingApproval
 	case n.Denial != nil:
-		h.State, h.Reason = api.Denied, api.Code(n.Denial.Reasons[0].Code)
+		h.State, h.Reason, h.Cut = api.Denied, api.Code(n.Denial.Reasons[0].Code), n.Denial.Drift
 	case n.Pass == nil:
 		h.State, h.Reason = api.Pending, api.AwaitingEvidence
 	case !now.Before(h.LeaseEndsAt):

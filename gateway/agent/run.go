@@ -178,7 +178,7 @@ func (a *Agent) keepWatching(ctx context.Context) {
 // watch waits for the node's standing to differ from a version, and acts on it. It
 // returns the version that it has acted on, or none after an error.
 func (a *Agent) watch(ctx context.Context, version string) (string, error) {
-	health, err := ask(ctx, &a.gateways, api.WatchTime+quickTimeout, func(ctx context.Context, c *api.Client) (*api.NodeHealth, error) {
+	health, err := ask(ctx, &a.gateways, api.WatchTime+quickTimeout, func(ctx context.Context, c *api.Client) (*api.Standing, error) {
 		return c.Watch(ctx, a.keys.signing, version)
 	})
 	if err = aboutKey(err); err != nil && !putsOut(err) {

@@ -27,8 +27,8 @@ func (c *Client) Renew(ctx context.Context, key *ecdsa.PrivateKey) (*Grant, erro
 
 // Watch returns a node's standing once its version is not the one given, or
 // after at most [WatchTime]. It also tells the gateway that the node is alive.
-func (c *Client) Watch(ctx context.Context, key *ecdsa.PrivateKey, version string) (*NodeHealth, error) {
-	return post[NodeHealth](ctx, c, http.MethodPost, "/v1/watches", key, Watch{Version: version})
+func (c *Client) Watch(ctx context.Context, key *ecdsa.PrivateKey, version string) (*Standing, error) {
+	return post[Standing](ctx, c, http.MethodPost, "/v1/watches", key, Watch{Version: version})
 }
 
 // Appraise asks for a verdict on evidence. A verdict of fail or unknown is an

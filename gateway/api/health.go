@@ -76,8 +76,17 @@ type NodeHealth struct {
 	Simulated bool `json:"simulated,omitempty"`
 }
 
+// Standing is what a node learns by watching.
+type Standing struct {
+	NodeHealth
+	// RevokedModels holds the ids of the model versions that have been revoked.
+	RevokedModels []string `json:"revoked_models,omitempty"`
+}
+
 // Version changes whenever a node must act on its standing.
-func (h NodeHealth) Version() string { return fmt.Sprint(h.State, "/", h.Reason, "/", h.Cut) }
+func (s Standing) Version() string {
+	return fmt.Sprint(s.State, "/", s.Reason, "/", s.Cut, "/", len(s.RevokedModels))
+}
 
 // A Watch asks to be told when a node's standing is no longer the one given.
 type Watch struct {

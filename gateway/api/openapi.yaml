@@ -213,6 +213,82 @@ paths:
                 $ref: "#/components/schemas/JoinToken"
         default:
           $ref: "#/components/responses/Problem"
+  /v1/admin/models:
+    get:
+      summary: List the versions of models
+      security:
+      - credential: []
+      responses:
+        "200":
+          description: Success
+          content:
+            application/json:
+              schema:
+                items:
+                  $ref: "#/components/schemas/Model"
+                type: array
+        default:
+          $ref: "#/components/responses/Problem"
+    post:
+      summary: Register a sealed model
+      security:
+      - credential: []
+      requestBody:
+        content:
+          application/json:
+            schema:
+              $ref: "#/components/schemas/ModelRequest"
+      responses:
+        "200":
+          description: Success
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Model"
+        default:
+          $ref: "#/components/responses/Problem"
+  /v1/admin/models/{name}:
+    get:
+      summary: The manifest and lineage of NAME or NAME@VERSION
+      security:
+      - credential: []
+      parameters:
+      - name: name
+        in: path
+        required: true
+        schema:
+          type: string
+      responses:
+        "200":
+          description: Success
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Model"
+        default:
+          $ref: "#/components/responses/Problem"
+  /v1/admin/models/{name}/revoke:
+    post:
+      summary: End NAME@VERSION, or every version of NAME
+      security:
+      - credential: []
+      parameters:
+      - name: name
+        in: path
+        required: true
+        schema:
+          type: string
+      responses:
+        "200":
+          description: Success
+          content:
+            application/json:
+              schema:
+                items:
+                  $ref: "#/components/schemas/Model"
+                type: array
+        default:
+          $ref: "#/components/responses/Problem"
   /v1/admin/nodes:
     get:
       summary: List the nodes
@@ -459,6 +535,26 @@ paths:
                 $ref: "#/components/schemas/Challenge"
         default:
           $ref: "#/components/responses/Problem"
+  /v1/drifts:
+    post:
+      summary: Report that opened weights have changed
+      security:
+      - node: []
+        proof: []
+      requestBody:
+        content:
+          application/json:
+            schema:
+              $ref: "#/components/schemas/Drift"
+      responses:
+        "200":
+          description: Success
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/NodeHealth"
+        default:
+          $ref: "#/components/responses/Problem"
   /v1/events:
     get:
       summary: Changes of state, resumed by Last-Event-ID
@@ -481,6 +577,27 @@ paths:
             application/json:
               schema:
                 $ref: "#/components/schemas/Health"
+        default:
+          $ref: "#/components/responses/Problem"
+  /v1/models/{name}/key:
+    post:
+      summary: Get the key of NAME or NAME@VERSION
+      security:
+      - entitlement: []
+        proof: []
+      parameters:
+      - name: name
+        in: path
+        required: true
+        schema:
+          type: string
+      responses:
+        "200":
+          description: Success
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Release"
         default:
           $ref: "#/components/responses/Problem"
   /v1/nodes/{name}/health:
@@ -563,7 +680,7 @@ paths:
           content:
             application/json:
               schema:
-                $ref: "#/components/schemas/NodeHealth"
+                $ref: "#/components/schemas/Standing"
         default:
           $ref: "#/components/responses/Problem"
 components:
@@ -834,6 +951,20 @@ components:
       required:
       - evicted
       description: A Confirmation lists the nodes that confirming denied.
+    Drift:
+      properties:
+        model:
+          $ref: "#/components/schemas/weights.Ref"
+        file:
+          type: string
+        change:
+          type: string
+      type: object
+      required:
+      - model
+      - file
+      - change
+      description: A Drift is a node's report that weights which it opened have changed.
     Event:
       properties:
         at:
@@ -1047,6 +1178,73 @@ components:
       required:
       - pool
       description: A JoinTokenRequest asks for a join token.
+    Model:
+      properties:
+        name:
+          type: string
+        version:
+          type: integer
+        id:
+          type: string
+          description: ID is random, and so says nothing of the model.
+        digest:
+          type: string
+          description: Digest is that of its manifest.
+        files:
+          type: integer
+        bytes:
+          type: integer
+        created_at:
+          type: string
+          format: date-time
+        parent:
+          $ref: "#/components/schemas/weights.Parent"
+          description: Parent and Attachments are the owner's word on where it came from.
+        attachments:
+          items:
+            $ref: "#/components/schemas/weights.Attachment"
+          type: array
+        revoked_at:
+          type: string
+          format: date-time
+        manifest:
+          $ref: "#/components/schemas/weights.Manifest"
+          description: The rest is filled in only when one version is asked for.
+        lineage:
+          items:
+            $ref: "#/components/schemas/Model"
+          type: array
+          description: Lineage is its parent, that version's parent, and so on.
+      type: object
+      required:
+      - name
+      - id
+      - digest
+      - files
+      - bytes
+      - created_at
+      description: A Model is what an admin sees of a version.
+    ModelRequest:
+      properties:
+        name:
+          type: string
+        manifest:
+          $ref: "#/components/schemas/weights.Manifest"
+        key:
+          $ref: "#/components/schemas/weights.Key"
+          description: Key is a cleartext Tink keyset.
+        parent:
+          $ref: "#/components/schemas/weights.Ref"
+        attachments:
+          items:
+            $ref: "#/components/schemas/weights.Attachment"
+          type: array
+      type: object
+      required:
+      - name
+      - manifest
+      - key
+      description: A ModelRequest registers a new version of a model.
     Node:
       properties:
         name:
@@ -1247,6 +1445,48 @@ components:
       - pool
       - nodes
       description: Ready lists the nodes of a pool that may take new requests, by name.
+    Release:
+      properties:
+        name:
+          type: string
+        version:
+          type: integer
+        id:
+          type: string
+          description: ID is random, and so says nothing of the model.
+        digest:
+          type: string
+          description: Digest is that of its manifest.
+        files:
+          type: integer
+        bytes:
+          type: integer
+        created_at:
+          type: string
+          format: date-time
+        parent:
+          $ref: "#/components/schemas/weights.Parent"
+          description: Parent and Attachments are the owner's word on where it came from.
+        attachments:
+          items:
+            $ref: "#/components/schemas/weights.Attachment"
+          type: array
+        manifest:
+          $ref: "#/components/schemas/weights.Manifest"
+        key:
+          type: string
+          description: Key is the Tink keyset as a compact JWE to the node's attested encryption key.
+      type: object
+      required:
+      - name
+      - id
+      - digest
+      - files
+      - bytes
+      - created_at
+      - manifest
+      - key
+      description: A Release gives a node what it needs to open a version.
     Skipped:
       properties:
         name:
@@ -1258,6 +1498,46 @@ components:
       - name
       - detail
       description: Skipped is a node that approving its pool left as it was.
+    Standing:
+      properties:
+        name:
+          type: string
+        pool:
+          type: string
+        state:
+          type: string
+        reason:
+          type: string
+          description: Reason is a code that says why the state is not "admitted".
+        evidence_at:
+          type: string
+          format: date-time
+        lease_ends_at:
+          type: string
+          format: date-time
+        evidence_age_seconds:
+          type: integer
+          description: These two repeat those times for a reader whose clock may differ. Each is zero if its time is absent or, for the lease, past.
+        lease_left_seconds:
+          type: integer
+        cut:
+          type: boolean
+          description: Cut is set for a node whose running streams must end at once.
+        simulated:
+          type: boolean
+        revoked_models:
+          items:
+            type: string
+          type: array
+          description: RevokedModels holds the ids of the model versions that have been revoked.
+      type: object
+      required:
+      - name
+      - pool
+      - state
+      - evidence_age_seconds
+      - lease_left_seconds
+      description: Standing is what a node learns by watching.
     VendorHealth:
       properties:
         name:
@@ -1701,3 +1981,73 @@ components:
       - ak
       - ek_certificate
       description: TPMIdentity is what a gateway needs to make a TPMCredential.
+    weights.Attachment:
+      properties:
+        kind:
+          type: string
+          description: Kind is a label such as data, filtering, fine-tuning or quantisation.
+        name:
+          type: string
+        sha256:
+          type: string
+      type: object
+      required:
+      - kind
+      - sha256
+      description: An Attachment is the digest of a record of how a version was made.
+    weights.File:
+      properties:
+        name:
+          type: string
+          description: Name is the path within the model's folder, with forward slashes.
+        size:
+          type: integer
+        sha256:
+          type: string
+          description: SHA256 is in lower-case hex.
+      type: object
+      required:
+      - name
+      - size
+      - sha256
+      description: A File is one plaintext file of a model.
+    weights.Key:
+      properties: {}
+      type: object
+      description: A Key opens one sealed folder.
+    weights.Manifest:
+      properties:
+        format:
+          type: integer
+        files:
+          items:
+            $ref: "#/components/schemas/weights.File"
+          type: array
+      type: object
+      required:
+      - format
+      - files
+      description: A Manifest lists a model's files.
+    weights.Parent:
+      properties:
+        name:
+          type: string
+        version:
+          type: integer
+        digest:
+          type: string
+      type: object
+      required:
+      - name
+      - digest
+      description: A Parent is the version from which another was made.
+    weights.Ref:
+      properties:
+        name:
+          type: string
+        version:
+          type: integer
+      type: object
+      required:
+      - name
+      description: A Ref names a version of a model.

@@ -54,10 +54,18 @@ const (
 	// NotEntitled is an agent's answer while it has no entitlement to give.
 	NotEntitled Code = "not_entitled"
 
+	ModelNotAllowed Code = "model_not_allowed"
+	ModelRevoked    Code = "model_revoked"
+	TEERequired     Code = "tee_required"
+	NodeDegraded    Code = "node_degraded"
+
 	// These appear only as the reason for a node's state.
 	AwaitingEvidence Code = "awaiting_evidence"
 	EvidenceOverdue  Code = "evidence_overdue"
 	EvictionHeld     Code = "eviction_held"
+	WeightsChanged   Code = "weights_changed"
+	// ModelOpening is an agent's word that its weights are not ready.
+	ModelOpening Code = "model_opening"
 	// RenewalOverdue is an agent's word that no gateway is answering.
 	RenewalOverdue Code = "renewal_overdue"
 )
@@ -80,7 +88,7 @@ func (c Code) status() int {
 		return http.StatusTooManyRequests
 	case Internal:
 		return http.StatusInternalServerError
-	case StoreUnavailable, Overloaded, NotEntitled:
+	case StoreUnavailable, Overloaded, NotEntitled, NodeDegraded:
 		return http.StatusServiceUnavailable
 	default:
 		return http.StatusForbidden

@@ -100,6 +100,8 @@ type call struct {
 	method, path string
 	body         []byte
 	key          *ecdsa.PrivateKey
+	// entitlement, if set, is sent in place of the client's secret.
+	entitlement string
 	// answers is a status besides 200 whose body is the reply, not a problem.
 	answers int
 	// timeout defaults to callTimeout.
@@ -126,8 +128,11 @@ func do[Reply any](ctx context.Context, c *Client, call call) (*Reply, error) {
 	}
 	req.Header.Set("Authorization", "Bearer "+c.secret)
 	req.Header.Set("Content-Type", "application/json")
+	if call.entitlement != "" {
+		req.Header.Set("Authorization", "DPoP "+call.entitlement)
+	}
 	if call.key != nil {
-		proof, err := token.Prove(call.key, token.Target{Method: call.method, URL: req.URL.String(), Body: call.body}, time.Now())
+		proof, err := token.Prove(call.key, token.Target{Method: call.method, URL: req.URL.String(), Token: call.entitlement, Body: call.body}, time.Now())
 		if err != nil {
 			return nil, err
 		}

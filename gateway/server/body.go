@@ -13,8 +13,8 @@ import (
 	"github.com/attestgate/attestgate/verifiers/suite"
 )
 
-// fleetTime is how long a request with a whole fleet's evidence may take.
-const fleetTime = 15 * time.Minute
+// bulkyTime is how long a request to a bulky route may take.
+const bulkyTime = 15 * time.Minute
 
 // readBody returns a body of at most limit bytes, without any BOM and in UTF-8.
 // A proof, if there is one, must cover it.
@@ -65,10 +65,10 @@ func decode[Request any](s *server, w http.ResponseWriter, r *http.Request, proo
 	return req, nil
 }
 
-// decodeFleet is decode for an admin's request that is far past the usual limits
+// decodeBulky is decode for an admin's request that is far past the usual limits
 // on size and time.
-func decodeFleet[Request any](_ *server, w http.ResponseWriter, r *http.Request, _ *token.Proof) (req Request, err error) {
-	setDeadlines(w, time.Now().Add(fleetTime))
+func decodeBulky[Request any](_ *server, w http.ResponseWriter, r *http.Request, _ *token.Proof) (req Request, err error) {
+	setDeadlines(w, time.Now().Add(bulkyTime))
 	data, err := readBody(w, r, suite.MaxCollateralFile, nil)
 	if err != nil || bodiless(req, data) {
 		return req, err

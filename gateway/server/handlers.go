@@ -78,6 +78,18 @@ func node[Request, Reply any](s *server, handle func(*http.Request, gateway.Call
 	})
 }
 
+// entitled returns a route for the holder of an entitlement and its key.
+func entitled[Reply any](s *server, handle func(*http.Request, *token.Entitlement) (Reply, error)) endpoint {
+	return describe[none, Reply]("entitlement", func(w http.ResponseWriter, r *http.Request) {
+		e, err := s.tokens.Request(r)
+		if err != nil {
+			s.turnAway(w, r, err)
+			return
+		}
+		serve(s, w, r, visit{limit: s.nodes, identity: e.Subject, current: true}, func(none) (Reply, error) { return handle(r, e) })
+	})
+}
+
 // A trait sets a route apart from the usual.
 type trait int
 
@@ -85,8 +97,8 @@ const (
 	// costly routes lead to verification, and are shed under overload before their
 	// bodies are read.
 	costly trait = iota
-	// fleetWide routes carry a whole fleet's evidence.
-	fleetWide
+	// bulky routes carry a whole fleet's evidence, or a manifest.
+	bulky
 )
 
 // A visit is what is known of an authenticated request.
@@ -116,8 +128,8 @@ func serve[Request, Reply any](s *server, w http.ResponseWriter, r *http.Request
 		}
 	}
 	read := decode[Request]
-	if slices.Contains(v.traits, fleetWide) {
-		read = decodeFleet[Request]
+	if slices.Contains(v.traits, bulky) {
+		read = decodeBulky[Request]
 	}
 	req, err := read(s, w, r, v.proof)
 	if err != nil {

@@ -8,6 +8,7 @@ import (
 	"github.com/attestgate/attestgate/gateway"
 	"github.com/attestgate/attestgate/gateway/api"
 	"github.com/attestgate/attestgate/gateway/token"
+	"github.com/attestgate/attestgate/gateway/weights"
 	"github.com/attestgate/attestgate/policy"
 	"github.com/attestgate/attestgate/verifiers/suite"
 )
@@ -60,10 +61,16 @@ func (s *server) routes() []route {
 		{post, "/v1/renewals", "Renew within the lease", node(s, func(_ *http.Request, c gateway.Caller, _ none) (api.Grant, error) {
 			return g.Renew(c)
 		})},
-		{post, "/v1/watches", "Wait for the node's standing to change", node(s, func(r *http.Request, c gateway.Caller, req api.Watch) (api.NodeHealth, error) {
+		{post, "/v1/watches", "Wait for the node's standing to change", node(s, func(r *http.Request, c gateway.Caller, req api.Watch) (api.Standing, error) {
 			ctx, cancel := s.untilClosing(r.Context())
 			defer cancel()
 			return g.Watch(ctx, c, req.Version)
+		})},
+		{post, "/v1/drifts", "Report that opened weights have changed", node(s, func(r *http.Request, c gateway.Caller, req api.Drift) (api.NodeHealth, error) {
+			return g.ReportDrift(r.Context(), c, req)
+		})},
+		{post, "/v1/models/{name}/key", "Get the key of NAME or NAME@VERSION", entitled(s, func(r *http.Request, e *token.Entitlement) (api.Release, error) {
+			return forModel(r, func(ref weights.Ref) (api.Release, error) { return g.ReleaseKey(r.Context(), e, ref) })
 		})},
 
 		{post, "/v1/appraisals", "Judge evidence, granting nothing", admin(s, s.appraise, costly)},
@@ -107,18 +114,31 @@ func (s *server) routes() []route {
 			return g.Confirm(r.Context(), a, req)
 		})},
 
+		{get, "/v1/admin/models", "List the versions of models", admin(s, func(*http.Request, gateway.Admin, none) ([]api.Model, error) {
+			return g.Models(), nil
+		})},
+		{post, "/v1/admin/models", "Register a sealed model", admin(s, func(r *http.Request, a gateway.Admin, req api.ModelRequest) (api.Model, error) {
+			return g.RegisterModel(r.Context(), a, req)
+		}, bulky)},
+		{get, "/v1/admin/models/{name}", "The manifest and lineage of NAME or NAME@VERSION", admin(s, func(r *http.Request, _ gateway.Admin, _ none) (api.Model, error) {
+			return forModel(r, g.Model)
+		})},
+		{post, "/v1/admin/models/{name}/revoke", "End NAME@VERSION, or every version of NAME", admin(s, func(r *http.Request, a gateway.Admin, _ none) ([]api.Model, error) {
+			return forModel(r, func(ref weights.Ref) ([]api.Model, error) { return g.RevokeModel(r.Context(), a, ref) })
+		})},
+
 		{get, "/v1/admin/collateral", "List the collateral", admin(s, func(*http.Request, gateway.Admin, none) ([]api.Collateral, error) {
 			return g.Collateral(), nil
 		})},
 		{get, "/v1/admin/collateral/needs", "What the fleet needs", admin(s, func(*http.Request, gateway.Admin, none) (suite.CollateralFile, error) {
 			return g.CollateralNeeds(), nil
-		}, fleetWide)},
+		}, bulky)},
 		{post, "/v1/admin/collateral/prefetches", "Fetch collateral ahead of need", admin(s, func(r *http.Request, _ gateway.Admin, needs suite.Needs) (api.Prefetch, error) {
 			return g.Prefetch(r.Context(), needs)
-		}, fleetWide)},
+		}, bulky)},
 		{post, "/v1/admin/collateral/imports", "Verify and load collateral", admin(s, func(r *http.Request, a gateway.Admin, file suite.CollateralFile) (api.Imported, error) {
 			return g.ImportCollateral(r.Context(), a, file)
-		}, fleetWide)},
+		}, bulky)},
 	}
 }
 
@@ -135,4 +155,13 @@ func (s *server) appraise(r *http.Request, _ gateway.Admin, req api.AppraisalReq
 		return appraisal, problem
 	}
 	return appraisal, err
+}
+
+// forModel calls handle with the model that a request's path names.
+func forModel[Reply any](r *http.Request, handle func(weights.Ref) (Reply, error)) (reply Reply, err error) {
+	ref, err := weights.ParseRef(r.PathValue("name"))
+	if err != nil {
+		return reply, api.Refuse(api.BadRequest, "%v", err)
+	}
+	return handle(ref)
 }

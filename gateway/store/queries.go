@@ -96,6 +96,9 @@ func (s *Store) Commit(ctx context.Context, c Change) error {
 		for _, secret := range c.Secrets {
 			w.exec(ctx, `INSERT INTO secrets VALUES ($1, $2) ON CONFLICT (id) DO UPDATE SET record = $2`, secret.ID, encode(w, secret))
 		}
+		for _, m := range c.Models {
+			w.exec(ctx, `INSERT INTO models VALUES ($1, $2, $3) ON CONFLICT (name, version) DO UPDATE SET record = $3`, m.Name, m.Ref.Version, encode(w, m))
+		}
 		if c.Policy != "" {
 			w.exec(ctx, `INSERT INTO policies (source) VALUES ($1)`, c.Policy)
 		}
@@ -142,7 +145,7 @@ func decode[T any](_ int64, text []byte) (record T, err error) {
 // Load reads the state that a gateway starts from.
 func (s *Store) Load(ctx context.Context) (State, error) {
 	var state State
-	var errs [4]error
+	var errs [5]error
 	state.Nodes, errs[0] = query(ctx, s.db, func(evidenceAt int64, text []byte) (*Node, error) {
 		n, err := decode[Node](0, text)
 		if evidenceAt != 0 {
@@ -158,6 +161,7 @@ func (s *Store) Load(ctx context.Context) (State, error) {
 	if errors.Is(errs[3], sql.ErrNoRows) {
 		errs[3] = nil
 	}
+	state.Models, errs[4] = query(ctx, s.db, decode[*Model], `SELECT 0, record FROM models ORDER BY name, version`)
 	if err := errors.Join(errs[:]...); err != nil {
 		return state, err
 	}

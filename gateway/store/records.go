@@ -3,6 +3,7 @@ package store
 import (
 	"time"
 
+	"github.com/attestgate/attestgate/gateway/weights"
 	"github.com/attestgate/attestgate/verifiers"
 )
 
@@ -66,6 +67,8 @@ type Terms struct {
 type Denial struct {
 	At      time.Time `json:"at"`
 	Revoked bool      `json:"revoked,omitempty"`
+	// Drift is set if the node's weights changed. No pass by the same key undoes it.
+	Drift bool `json:"drift,omitempty"`
 	// Cut ends the node's running streams at once instead of draining them.
 	Cut     bool                `json:"cut,omitempty"`
 	Reasons []verifiers.Finding `json:"reasons,omitempty"`
@@ -79,6 +82,15 @@ type Candidate struct {
 	Hardware []string           `json:"hardware"`
 	Devices  []verifiers.Device `json:"devices"`
 	SeenAt   time.Time          `json:"seen_at"`
+}
+
+// A Model is a version of a sealed model. Like a [Node], it is never changed in place.
+type Model struct {
+	weights.Version
+	Manifest weights.Manifest `json:"manifest"`
+	// WrappedKey is the Tink keyset, encrypted under a key of the gateway's.
+	WrappedKey []byte    `json:"wrapped_key"`
+	RevokedAt  time.Time `json:"revoked_at,omitzero"`
 }
 
 // A Role says what a [Secret] permits.
@@ -114,11 +126,13 @@ type Event struct {
 	Node string    `json:"node,omitempty"`
 	// Actor is the id of the secret that caused the change, if one did.
 	Actor string `json:"actor,omitempty"`
-	// Subject is the id of the join token that changed.
+	// Subject is the id of the join token that changed, or the thumbprint of the
+	// node key that was given a model's.
 	Subject  string              `json:"subject,omitempty"`
 	Policy   string              `json:"policy,omitempty"`
 	Hardware []string            `json:"hardware,omitempty"`
 	Reasons  []verifiers.Finding `json:"reasons,omitempty"`
+	Model    *weights.Version    `json:"model,omitempty"`
 	// Attestation is set if evidence caused the change.
 	Attestation *Attestation `json:"attestation,omitempty"`
 }
@@ -148,6 +162,7 @@ type Change struct {
 	Attested []*Node
 	Removed  []string
 	Secrets  []Secret
+	Models   []*Model
 	// Policy, if not empty, becomes the policy in force.
 	Policy string
 	// Spent makes the change fail with [ErrSpent] if it was spent before.
@@ -161,6 +176,7 @@ type Change struct {
 type State struct {
 	Nodes   []*Node
 	Secrets []Secret
+	Models  []*Model
 	Policy  string
 	Spent   []Challenge
 }

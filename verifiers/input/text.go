@@ -111,12 +111,14 @@ func wideEncoding(data []byte) encoding.Encoding {
 	return nil
 }
 
+var hexSeparators = strings.NewReplacer(":", ", ", ",", ", ")
+
 // Hex decodes hex in either case. White space may stand anywhere between
 // digits. Colons, commas and 0x may stand between bytes.
 func Hex(s string) ([]byte, error) {
 	digits, start := make([]byte, 0, len(s)), 0
 	odd := func() error { return fmt.Errorf("an odd number of hex digits (%d)", len(digits)-start) }
-	for word := range strings.FieldsSeq(strings.NewReplacer(":", ", ", ",", ", ").Replace(s)) {
+	for word := range strings.FieldsSeq(hexSeparators.Replace(s)) {
 		word, ends := strings.CutSuffix(word, ",")
 		if len(word) >= 2 && word[0] == '0' && word[1]|0x20 == 'x' {
 			if len(digits)%2 != 0 {
