@@ -100,7 +100,7 @@ func TestWatchAnswersWhenTheStandingChanges(t *testing.T) {
 	check(t, errOf(r.RevokeNode(t.Context(), r.admin, "tpm-1", false)))
 	check(t, errOf(r.RevokeNode(t.Context(), r.admin, "tpm-0", true)))
 	check(t, answer())
-	equal(t, "version", h.Version(), "denied/node_revoked/true")
+	equal(t, "version", h.Version(), "denied/node_revoked/true/0")
 
 	answer = background(func() (err error) {
 		for err == nil {
