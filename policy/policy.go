@@ -30,6 +30,7 @@ type Policy struct {
 	digest   string
 	pools    map[string]*pool
 	models   map[string]Model
+	classes  map[string]DataClass
 	warnings input.Mistakes
 }
 
@@ -52,9 +53,10 @@ func (p Pool) Requires(kind verifiers.Kind) bool { return slices.Contains(p.Evid
 // Parse reads and checks a policy file. Its error is [input.Mistakes].
 func Parse(data []byte) (*Policy, error) {
 	var file struct {
-		Version int              `yaml:"version"`
-		Pools   map[string]pool  `yaml:"pools"`
-		Models  map[string]Model `yaml:"models"`
+		Version int                  `yaml:"version"`
+		Pools   map[string]pool      `yaml:"pools"`
+		Models  map[string]Model     `yaml:"models"`
+		Classes map[string]DataClass `yaml:"data_classes"`
 	}
 	positions, err := input.YAML(data, &file)
 	if err != nil {
@@ -64,12 +66,13 @@ func Parse(data []byte) (*Policy, error) {
 	if file.Version != formatVersion {
 		c.fail("version", "want %d, got %d; a policy starts with \"version: %[1]d\"", formatVersion, file.Version)
 	}
-	p := &Policy{pools: map[string]*pool{}, models: file.Models}
+	p := &Policy{pools: map[string]*pool{}, models: file.Models, classes: file.Classes}
 	for _, name := range slices.Sorted(maps.Keys(file.Pools)) {
 		p.pools[name] = new(file.Pools[name])
 		c.pool(name, p.pools[name])
 	}
 	c.models(p)
+	c.classes(p)
 	if len(c.mistakes) > 0 {
 		return nil, inOrder(c.mistakes)
 	}
