@@ -141,9 +141,10 @@ func (l *learner) tpm(c *verifiers.TPMClaims) {
 	l.image.add("  pcrs:")
 	for _, index := range slices.Sorted(maps.Keys(c.PCRs)) {
 		// IMA extends PCR 10 for as long as the machine runs, and PCRs that only
-		// a dynamic launch resets are all ones without it.
+		// a dynamic launch resets are all ones without it. An agent that is yet to
+		// serve will extend its own.
 		value := c.PCRs[index]
-		if index > 23 || index == 10 && isSet(value) || strings.Trim(value, "f") == "" {
+		if index > 23 || index == 10 && isSet(value) || index == verifiers.ConfigurationPCR && !isSet(value) || strings.Trim(value, "f") == "" {
 			continue
 		}
 		l.image.add("    %d: %q", index, value)

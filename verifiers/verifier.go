@@ -116,3 +116,6 @@ type TPMCredential struct {
 	// before need not do so again, which on some chips takes seconds.
 	Digest []byte `json:"digest"`
 }
+
+// ConfigurationPCR is the PCR that an agent extends with its configuration.
+const ConfigurationPCR = 13

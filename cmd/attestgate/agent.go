@@ -14,6 +14,7 @@ import (
 
 	"github.com/attestgate/attestgate/gateway/agent"
 	"github.com/attestgate/attestgate/gateway/agent/local"
+	"github.com/attestgate/attestgate/gateway/agent/workload"
 	"github.com/attestgate/attestgate/gateway/api"
 	"github.com/attestgate/attestgate/verifiers/input"
 	"github.com/attestgate/attestgate/verifiers/sim"
@@ -21,17 +22,18 @@ import (
 
 // agentOptions are the flags of the agent command.
 type agentOptions struct {
-	config               agent.Config
-	gateways             []string
-	tokenFile, simulator string
-	devices              *deviceOptions
-	proxy                *proxyOptions
-	once, asJSON         bool
+	config                                  agent.Config
+	gateways                                []string
+	tokenFile, simulator                    string
+	devices                                 *deviceOptions
+	proxy                                   *proxyOptions
+	workload                                *workloadOptions
+	once, asJSON, measure, printMeasurement bool
 }
 
 func agentCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "agent",
+		Use:   "agent [flags] [-- ENGINE ARGS...]",
 		Short: "Attest this machine, and guard its inference engine",
 		Long: `Attest this machine to a gateway, and keep doing so until interrupted. The agent
 gathers the evidence that its pool requires, and sets the GPUs ready only once
@@ -40,6 +42,11 @@ it is admitted.
 With --listen and --upstream it is a reverse proxy that passes requests to the
 engine only while the node holds a lease. Point the balancer's health check at
 its /healthz. SIGTERM drains it.
+
+With --model it opens sealed weights once admitted, and with a command after --
+it runs the engine on them; {model} there stands for their path. Revoking the node
+or the model stops the engine and removes the plaintext. --print-measurement
+prints the value by which a policy pins all this.
 
 While the node is admitted, the state folder holds entitlement.jwt and lease.crt.
 If the folder is memory-backed it holds their key, lease.key, as well, and the
@@ -50,10 +57,10 @@ With --once, the exit status is 0 if admitted, 1 if refused or broken, and 3 if
 the node waits for approval or a vendor.`,
 		Example: `  attestgate agent --gateway https://gateway.example:8443 --join-token-file join.token
   attestgate agent --gateway https://gateway.example:8443 --join-token-file join.token \
-      --listen :9443 --upstream http://127.0.0.1:8000`,
-		Args: cobra.NoArgs,
+      --listen :9443 --upstream http://127.0.0.1:8000 \
+      --model llama=https://weights.example/llama -- vllm serve {model} --host 127.0.0.1`,
 	}
-	o := &agentOptions{devices: deviceFlags(cmd), proxy: proxyFlags(cmd)}
+	o := &agentOptions{devices: deviceFlags(cmd), proxy: proxyFlags(cmd), workload: workloadFlags(cmd)}
 	f := cmd.Flags()
 	f.StringSliceVar(&o.gateways, "gateway", strings.FieldsFunc(os.Getenv("ATTESTGATE_GATEWAY"), func(r rune) bool { return r == ',' }),
 		"the gateway's `URL` (or $ATTESTGATE_GATEWAY); repeat it, or use commas, for further addresses")
@@ -64,12 +71,26 @@ the node waits for approval or a vendor.`,
 	f.BoolVar(&o.config.Observe, "observe", false, "report what would be refused, but refuse nothing and never stop the GPUs")
 	f.StringVar(&o.simulator, "simulator", "", "take simulated devices from this `URL`, for a simulated gateway")
 	f.BoolVar(&o.once, "once", false, "attest once, print the outcome and exit")
+	f.BoolVar(&o.measure, "measure", false, "measure the configuration of an agent that only attests; any other always does")
+	f.BoolVar(&o.printMeasurement, "print-measurement", false, "print the values to pin for these flags and this engine, and exit")
 	f.BoolVar(&o.asJSON, "json", false, "log, and with --once print the outcome, as JSON")
 
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		if err := o.complete(cmd); err != nil {
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if err := o.complete(cmd, args); err != nil {
 			return err
 		}
+		settings, err := o.measuredSettings(cmd)
+		if err != nil {
+			return err
+		} else if o.printMeasurement && !o.measures() {
+			return errors.New("an agent with these flags only attests, and measures nothing; add --measure here and on the nodes")
+		} else if o.printMeasurement {
+			return printMeasurement(cmd.OutOrStdout(), settings, o.asJSON)
+		}
+		if err := o.findDevices(); err != nil {
+			return err
+		}
+		o.bindConfiguration(cmd.Context(), settings)
 		a, err := agent.New(o.config)
 		if err != nil {
 			return err
@@ -84,7 +105,7 @@ the node waits for approval or a vendor.`,
 }
 
 // complete checks the flags and fills in the agent's configuration.
-func (o *agentOptions) complete(cmd *cobra.Command) (err error) {
+func (o *agentOptions) complete(cmd *cobra.Command, args []string) (err error) {
 	c := &o.config
 	c.JoinToken, c.DeviceTimeout, c.Log = os.Getenv("ATTESTGATE_JOIN_TOKEN"), o.devices.timeout, newLogger(cmd, o.asJSON)
 	if o.tokenFile != "" {
@@ -95,23 +116,30 @@ func (o *agentOptions) complete(cmd *cobra.Command) (err error) {
 	if len(o.gateways) == 0 || c.JoinToken == "" {
 		return errors.New("the agent needs --gateway and --join-token-file; 'attestgate join-token create' makes a token")
 	}
-	if o.once && o.proxy.listen != "" {
-		return errors.New("--once serves nothing, so it does not go with --listen")
+	if o.once && (o.proxy.listen != "" || len(o.workload.models)+len(args) > 0) {
+		return errors.New("--once serves nothing, so it does not go with --listen, --model or an engine")
 	}
 	host, _ := os.Hostname() // without one, the empty name is refused later
 	c.Gateway, c.Fallbacks, c.Name = o.gateways[0], o.gateways[1:], cmp.Or(c.Name, host)
-	if c.Collectors, err = o.devices.collectors(); err != nil {
-		return err
-	}
-	if o.simulator != "" {
-		c.Collectors = sim.Connect(o.simulator)
-	}
+	o.workload.config.Observe, o.workload.config.Log = c.Observe, c.Log
 	o.proxy.config.Observe, o.proxy.config.Log = c.Observe, c.Log
-	return o.proxy.complete(cmd)
+	return cmp.Or(o.proxy.complete(cmd), o.workload.complete(cmd, args, c.StateDir))
+}
+
+// findDevices checks what must be on the machine that the agent runs on.
+func (o *agentOptions) findDevices() (err error) {
+	if o.config.Collectors, err = o.devices.collectors(); o.simulator != "" {
+		o.config.Collectors = sim.Connect(o.simulator)
+	}
+	return cmp.Or(err, o.workload.findEngine())
 }
 
 // run keeps the node admitted until ctx has ended and the proxy has drained.
-func (o *agentOptions) run(ctx context.Context, a *agent.Agent) error {
+func (o *agentOptions) run(ctx context.Context, admitted *agent.Agent) error {
+	a, err := workload.New(admitted, o.workload.config)
+	if err != nil {
+		return failed(err)
+	}
 	serve, err := o.proxy.open(ctx, a)
 	if err != nil {
 		return err

@@ -10,8 +10,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/attestgate/attestgate/gateway/agent"
 	"github.com/attestgate/attestgate/gateway/agent/proxy"
+	"github.com/attestgate/attestgate/gateway/agent/workload"
 	"github.com/attestgate/attestgate/verifiers/suite"
 )
 
@@ -67,7 +67,7 @@ func (o *proxyOptions) complete(cmd *cobra.Command) error {
 
 // open takes the proxy's addresses, and returns a function that serves until its
 // context ends. Without --listen, that function only waits.
-func (o *proxyOptions) open(ctx context.Context, a *agent.Agent) (func(context.Context) error, error) {
+func (o *proxyOptions) open(ctx context.Context, a *workload.Keeper) (func(context.Context) error, error) {
 	if o.listen == "" {
 		return func(ctx context.Context) error { <-ctx.Done(); return nil }, nil
 	}

@@ -45,6 +45,11 @@ type Config struct {
 	// WorkloadGroup, if set, is the name or id of the group that may use the state
 	// folder and its socket. Otherwise only the agent's own user may.
 	WorkloadGroup string
+	// Configuration, if set, is the digest of how the agent was set up. Keys and a lease
+	// outlast a restart only under the same one, and Measure, which puts it into the
+	// machine's evidence, is called before new keys are made.
+	Configuration string
+	Measure       func() error
 	// Observe keeps a denial from stopping the GPUs.
 	Observe bool
 	// DeviceTimeout bounds each call to a device. Default 30 s.
@@ -67,6 +72,9 @@ type Agent struct {
 
 	// lease is read without mu, and replaced with it.
 	lease atomic.Pointer[lease]
+	// revokedModels holds ids, and drift a change of weights that no gateway has recorded.
+	revokedModels atomic.Pointer[[]string]
+	drift         atomic.Pointer[api.Drift]
 
 	mu sync.Mutex
 	// kinds are those that the pool required at the last challenge.
@@ -100,7 +108,7 @@ func New(c Config) (*Agent, error) {
 	if a.folder, err = openFolder(c.StateDir, c.WorkloadGroup); err != nil {
 		return nil, err
 	}
-	if a.keys, err = a.folder.keys(c.Name, secret); err != nil {
+	if a.keys, err = a.folder.keys(c, secret); err != nil {
 		return nil, errors.Join(err, a.folder.close())
 	}
 	if c.StateDir != "" && !a.folder.inMemory {
@@ -122,6 +130,9 @@ func (a *Agent) Close() error {
 // Attest gathers fresh evidence and presents it once. A refusal is an
 // [*api.Problem].
 func (a *Agent) Attest(ctx context.Context) (grant *api.Grant, err error) {
+	if err := a.sendDrift(ctx); err != nil {
+		return nil, err
+	}
 	req, err := a.gather(ctx)
 	asked := time.Now()
 	if err == nil {

@@ -35,10 +35,10 @@ const (
 	encryptionKeyFile = "encryption.key"
 	// leaseFile holds what a restarted agent needs to go on serving.
 	leaseFile = "lease.json"
-	// ownerFile holds the folder's format, and the node, the pool and the gateway's
-	// CA that its keys are for.
+	// ownerFile holds the folder's format, and the node, the pool, the gateway's CA
+	// and the configuration that its keys are for.
 	ownerFile   = "owner"
-	ownerFormat = "attestgate-state/1 %s %s %s\n"
+	ownerFormat = "attestgate-state/1 %s %s %s %s\n"
 )
 
 // A folder is the agent's state folder. With no path it stores nothing.
@@ -155,13 +155,25 @@ func (f *folder) publish(saved savedLease) error {
 // saved returns the lease that publish last wrote. One that is missing or damaged
 // has no grant, which costs only a renewal.
 func (f *folder) saved() (saved savedLease) {
-	if data, err := os.ReadFile(filepath.Join(f.path, leaseFile)); err != nil || json.Unmarshal(data, &saved) != nil {
+	if data, err := f.read(leaseFile); err != nil || json.Unmarshal(data, &saved) != nil {
 		return savedLease{}
 	}
 	return saved
 }
 
+// read returns a file of an earlier run. What is on a disk is the host's word, and
+// is never read.
+func (f *folder) read(name string) ([]byte, error) {
+	if !f.inMemory {
+		return nil, fs.ErrNotExist
+	}
+	return os.ReadFile(filepath.Join(f.path, name))
+}
+
 func (f *folder) remove(name string) error {
+	if f.path == "" {
+		return nil
+	}
 	if err := os.Remove(filepath.Join(f.path, name)); !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}

@@ -26,9 +26,9 @@ type nodeKeys struct {
 
 // keys returns the node's keys. A memory-backed folder keeps them over a restart
 // of the agent, and a reboot empties it.
-func (f *folder) keys(node string, joinToken api.Secret) (k nodeKeys, err error) {
-	owner := fmt.Sprintf(ownerFormat, node, joinToken.Pool, joinToken.CA)
-	if held, _ := os.ReadFile(filepath.Join(f.path, ownerFile)); f.inMemory && string(held) == owner { // without it, the keys are new
+func (f *folder) keys(c Config, joinToken api.Secret) (k nodeKeys, err error) {
+	owner := fmt.Sprintf(ownerFormat, c.Name, joinToken.Pool, joinToken.CA, c.Configuration)
+	if held, _ := f.read(ownerFile); string(held) == owner { // without it, the keys are new
 		k.signing, k.encryption = f.readKey(KeyFile), f.readKey(encryptionKeyFile)
 		k.restored = k.signing != nil && k.encryption != nil
 	}
@@ -39,8 +39,13 @@ func (f *folder) keys(node string, joinToken api.Secret) (k nodeKeys, err error)
 			return k, err
 		}
 	} else {
+		if c.Measure != nil {
+			if err := c.Measure(); err != nil {
+				return k, err
+			}
+		}
 		var errs [4]error
-		errs[0] = f.publish(savedLease{}) // it was for other keys
+		errs[0] = errors.Join(f.remove(ownerFile), f.remove(driftFile), f.publish(savedLease{})) // they were for other keys
 		k.signing, errs[1] = f.newKey(KeyFile)
 		k.encryption, errs[2] = f.newKey(encryptionKeyFile)
 		if f.inMemory {
@@ -60,7 +65,7 @@ func (f *folder) keys(node string, joinToken api.Secret) (k nodeKeys, err error)
 // readKey returns nil for a key that is missing or damaged, which costs only a
 // new admission.
 func (f *folder) readKey(name string) *ecdsa.PrivateKey {
-	data, _ := os.ReadFile(filepath.Join(f.path, name))
+	data, _ := f.read(name)
 	block, _ := pem.Decode(data)
 	if block == nil {
 		return nil

@@ -98,7 +98,9 @@ func (a *Agent) restore(pool string) {
 	if !a.keys.restored {
 		return
 	}
-	if saved := a.folder.saved(); saved.Grant != nil {
+	if drift, ok := Kept[api.Drift](a, driftFile); ok {
+		a.ReportDrift(drift)
+	} else if saved := a.folder.saved(); saved.Grant != nil {
 		// If the clock was set back meanwhile, the lease is no longer than it was.
 		now := time.Now()
 		a.kinds = saved.Kinds
@@ -113,6 +115,9 @@ func (a *Agent) settle(asked time.Time, grant *api.Grant, err error) error {
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
+	if drift := a.drift.Load(); drift != nil {
+		err = errDrift(*drift)
+	}
 	old := a.lease.Load()
 	if asked.Before(old.asked) {
 		return err

@@ -184,6 +184,9 @@ func (a *Agent) watch(ctx context.Context, version string) (string, error) {
 	if err = aboutKey(err); err != nil && !putsOut(err) {
 		return "", err
 	}
+	if err == nil {
+		a.revokedModels.Store(&health.RevokedModels)
+	}
 	if err == nil && health.Version() == version && health.State.Leased() == (a.lease.Load().grant != nil) {
 		return version, nil
 	}

@@ -50,6 +50,8 @@ type SNPSettings struct {
 	Version, VMPL   int
 	TCB             verifiers.SNPTCB
 	Debug, Migrates bool
+	// HostData is what the host launched it with, if anything.
+	HostData []byte
 	// VLEK signs with a cloud's key, which then travels with the report.
 	VLEK bool
 	// MaskChipID hides the chip's id.
@@ -111,6 +113,7 @@ func (s *SNP) Collect(ctx context.Context, nonce []byte) (verifiers.Evidence, er
 	copy(report[0x30:], le32(settings.VMPL))
 	report[0x34], report[0x40] = 1, 1<<5|1 // ECDSA P-384; alias check done and SMT on
 	copy(report[0x90:], launchMeasurement(settings.Image))
+	copy(report[0xc0:0xe0], settings.HostData)
 	t := settings.TCB
 	tcb, cpuid := []byte{byte(t.Bootloader), byte(t.TEE), 0, 0, 0, 0, byte(t.SNP), byte(t.Microcode)}, []byte{0x19, 0x01, 1}
 	switch s.product {

@@ -24,6 +24,8 @@ type TDXSettings struct {
 	// ModuleSVN is the module's level when the guest started, and
 	// CurrentModuleSVN its level now. QESVN is the quoting enclave's.
 	ModuleSVN, CurrentModuleSVN, QESVN int
+	// MRConfigID is what the host launched it with.
+	MRConfigID [48]byte
 	// ForeignQE has an enclave other than the vendor's certify the key.
 	ForeignQE bool
 }
@@ -86,7 +88,7 @@ func (t *TDX) Collect(ctx context.Context, nonce []byte) (verifiers.Evidence, er
 	}
 	svn := func(module int) []byte { return append([]byte{byte(module), 1, Level}, make([]byte, 13)...) }
 	body := slices.Concat(svn(s.ModuleSVN), measure("tdx module"), make([]byte, 48+8), binary.LittleEndian.AppendUint64(nil, attributes),
-		[]byte{0xe7, 2, 6, 0, 0, 0, 0, 0}, mrtd, make([]byte, 3*48),
+		[]byte{0xe7, 2, 6, 0, 0, 0, 0, 0}, mrtd, s.MRConfigID[:], make([]byte, 2*48),
 		log.register(1), log.register(2), log.register(3), log.register(4), reportData)
 	if s.Version == 5 {
 		body = slices.Concat(le16(3), le32(648), body, svn(s.CurrentModuleSVN), make([]byte, 48))

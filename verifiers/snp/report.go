@@ -157,3 +157,12 @@ func (r *report) claims(key endorsement) *verifiers.SNPClaims {
 		CurrentMitigations: r.GetCurrentMitVector(),
 	}
 }
+
+// HostData returns a report's HOST_DATA, without authenticating it.
+func HostData(report []byte) ([]byte, error) {
+	const start, end = 0xc0, 0xe0
+	if len(report) < end {
+		return nil, errors.New("the SEV-SNP report is cut short")
+	}
+	return report[start:end], nil
+}

@@ -126,3 +126,12 @@ func (q *quote) claims() *verifiers.TDXClaims {
 		TEETCBSVN2:    hex.EncodeToString(q.teeTCBSVN2),
 	}
 }
+
+// MRConfigID returns a quote's MRCONFIGID, without authenticating it.
+func MRConfigID(data []byte) ([]byte, error) {
+	q, err := parseQuote(data)
+	if err != nil {
+		return nil, err
+	}
+	return q.mrConfigID, nil
+}

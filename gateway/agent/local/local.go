@@ -1,5 +1,5 @@
 // Package local is the agent's socket, on which a workload gets the node's status,
-// entitlement and proofs, and its client.
+// entitlement, proofs and model keys, and its client.
 //
 // # Trust
 //
@@ -18,6 +18,7 @@ import (
 	"time"
 
 	"github.com/attestgate/attestgate/gateway/agent"
+	"github.com/attestgate/attestgate/gateway/agent/workload"
 	"github.com/attestgate/attestgate/gateway/api"
 	"github.com/attestgate/attestgate/gateway/token"
 	"github.com/attestgate/attestgate/verifiers/input"
@@ -46,16 +47,17 @@ type Proof struct {
 }
 
 // Serve answers on a listener from [agent.Agent.Listen] until ctx ends.
-func Serve(ctx context.Context, a *agent.Agent, l net.Listener) error {
-	mux := http.NewServeMux()
-	mux.Handle("GET /v1/status", route(func(*http.Request) (agent.Status, error) { return a.Status(), nil }))
+func Serve(ctx context.Context, k *workload.Keeper, l net.Listener) error {
+	a, mux := k.Agent, http.NewServeMux()
+	modelRoutes(mux, k)
+	mux.Handle("GET /v1/status", route(func(*http.Request) (agent.Status, error) { return k.Status(), nil }))
 	mux.Handle("GET /v1/token", route(func(*http.Request) (t Token, err error) {
 		t.Entitlement, t.ExpiresAt, err = a.Entitlement()
 		return t, err
 	}))
 	mux.Handle("POST /v1/proofs", route(func(r *http.Request) (Proof, error) { return prove(a, r) }))
 	mux.Handle("/", route(func(*http.Request) (struct{}, error) {
-		return struct{}{}, api.Refuse(api.NotFound, "the agent's routes are GET /v1/status, GET /v1/token and POST /v1/proofs")
+		return struct{}{}, api.Refuse(api.NotFound, "the agent has no such route, or takes another method there")
 	}))
 	srv := &http.Server{Handler: mux, ReadTimeout: 10 * time.Second}
 	context.AfterFunc(ctx, func() { _ = srv.Close() }) // Serve reports it

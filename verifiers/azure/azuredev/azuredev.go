@@ -22,8 +22,9 @@ import (
 const QuoteService = "http://169.254.169.254/acc/tdquote"
 
 const (
-	nvReport = 0x01400001
-	akHandle = 0x81000003
+	reportMagic = "HCLA"
+	nvReport    = 0x01400001
+	akHandle    = 0x81000003
 )
 
 // A Collector collects from one vTPM. It is safe for concurrent use.
@@ -39,6 +40,12 @@ type Collector struct {
 // The quote service is called only on a TDX VM.
 func New(address, logPath, quoteService string) *Collector {
 	return &Collector{address: address, logPath: logPath, quoteService: quoteService}
+}
+
+// HasParavisor reports whether a TPM is the vTPM of an Azure confidential VM.
+func HasParavisor(conn *tpmdev.Conn) (bool, error) {
+	report, err := conn.ReadNV(nvReport)
+	return bytes.HasPrefix(report, []byte(reportMagic)), err
 }
 
 // Kind implements [verifiers.Collector].
@@ -79,7 +86,7 @@ func (c *Collector) fromTPM(ctx context.Context, nonce []byte) (piece verifiers.
 	if piece.HCLReport, err = conn.ReadNV(nvReport); err != nil {
 		return piece, err
 	}
-	if !bytes.HasPrefix(piece.HCLReport, []byte("HCLA")) {
+	if !bytes.HasPrefix(piece.HCLReport, []byte(reportMagic)) {
 		return piece, fmt.Errorf("%w: the TPM holds no paravisor report", verifiers.ErrAbsent)
 	}
 	ak, err := conn.PersistentKey(akHandle)

@@ -79,3 +79,24 @@ func (c *Conn) readPCRs(indexes []uint) ([]verifiers.PCRValue, []byte, error) {
 	}
 	return values, h.Sum(nil), nil
 }
+
+// ReadPCR returns one PCR of the SHA-256 bank.
+func (c *Conn) ReadPCR(index uint) ([]byte, error) {
+	values, _, err := c.readPCRs([]uint{index})
+	if err != nil {
+		return nil, err
+	}
+	return values[0].Value, nil
+}
+
+// ExtendPCR extends one PCR of the SHA-256 bank, which nothing but a reboot undoes.
+func (c *Conn) ExtendPCR(index uint, digest [sha256.Size]byte) error {
+	_, err := tpm2.PCRExtend{
+		PCRHandle: tpm2.AuthHandle{Handle: tpm2.TPMHandle(index), Auth: tpm2.PasswordAuth(nil)},
+		Digests:   tpm2.TPMLDigestValues{Digests: []tpm2.TPMTHA{{HashAlg: tpm2.TPMAlgSHA256, Digest: digest[:]}}},
+	}.Execute(c.tpm)
+	if err != nil {
+		return fmt.Errorf("extending PCR %d: %w", index, err)
+	}
+	return nil
+}

@@ -1,0 +1,121 @@
+package agent
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"time"
+
+	"github.com/attestgate/attestgate/gateway/api"
+	"github.com/attestgate/attestgate/gateway/token"
+	"github.com/attestgate/attestgate/gateway/weights"
+	"github.com/attestgate/attestgate/policy"
+)
+
+// driftFile holds a drift until a gateway has recorded it.
+const driftFile = "drift.json"
+
+// A Release is what it takes to open a version of a model.
+type Release struct {
+	weights.Version
+	Manifest weights.Manifest `json:"manifest"`
+	// Key is a cleartext Tink keyset.
+	Key weights.Key `json:"key"`
+}
+
+// LogValue keeps the key out of logs.
+func (r Release) LogValue() slog.Value { return slog.StringValue(r.Ref.String()) }
+
+// ModelKey asks the gateway for a model's key. A refusal is an [*api.Problem].
+func (a *Agent) ModelKey(ctx context.Context, ref weights.Ref) (Release, error) {
+	// A new entitlement cannot expire on the way, and a refusal of one says why.
+	grant, err := a.Renew(ctx)
+	if err != nil {
+		return Release{}, err
+	}
+	if grant.Entitlement == "" {
+		return Release{}, api.Refuse(api.NodeDraining, "node %q is draining", a.name)
+	}
+	reply, err := ask(ctx, &a.gateways, admitTimeout, func(ctx context.Context, c *api.Client) (*api.Release, error) {
+		return c.ModelKey(ctx, a.keys.signing, grant.Entitlement, ref)
+	})
+	if err != nil {
+		return Release{}, err
+	}
+	release := Release{Version: reply.Version, Manifest: reply.Manifest}
+	keyset, err := token.Decrypt(reply.Key, a.keys.encryption)
+	if err == nil {
+		err = json.Unmarshal(keyset, &release.Key)
+	}
+	if err == nil && release.Manifest.Digest() != release.Digest {
+		err = errors.New("its manifest does not have its digest")
+	}
+	if err != nil {
+		return Release{}, fmt.Errorf("the release of model %s: %w", ref, err)
+	}
+	return release, nil
+}
+
+// ModelRevoked reports whether the gateway has said that a version was revoked. It
+// takes no lock.
+func (a *Agent) ModelRevoked(v weights.Version) bool {
+	ids := a.revokedModels.Load()
+	return ids != nil && slices.Contains(*ids, v.ID)
+}
+
+// ReportDrift denies the node and cuts its streams at once. It stays denied until a
+// gateway has been told, whose word then counts.
+func (a *Agent) ReportDrift(drift api.Drift) {
+	a.drift.Store(&drift)
+	if err := Keep(a, driftFile, drift); err != nil {
+		a.log.Error("writing the state folder failed", "error", err)
+	}
+	_ = a.settle(time.Now(), nil, errDrift(drift)) // it returns that error
+	a.attestDue.send()
+}
+
+func errDrift(drift api.Drift) error {
+	return &api.Problem{Code: api.WeightsChanged, Detail: drift.String(), Result: policy.Fail, Cut: true}
+}
+
+// sendDrift tells the gateway of a drift that it has not yet recorded.
+func (a *Agent) sendDrift(ctx context.Context) error {
+	drift := a.drift.Load()
+	if drift == nil {
+		return nil
+	}
+	_, err := ask(ctx, &a.gateways, admitTimeout, func(ctx context.Context, c *api.Client) (*api.NodeHealth, error) {
+		return c.ReportDrift(ctx, a.keys.signing, *drift)
+	})
+	if err != nil && !putsOut(aboutKey(err)) {
+		return err
+	}
+	// A grant from before the gateway knew must not let the node back in.
+	_ = a.settle(time.Now(), nil, errDrift(*drift)) // it returns that error
+	a.drift.Store(nil)
+	return a.folder.remove(driftFile)
+}
+
+// Keep stores a value in the state folder under a file name, if the folder is
+// memory-backed, for [Kept] to find after a restart.
+func Keep[T any](a *Agent, name string, value T) error {
+	data, err := json.Marshal(value)
+	if err != nil || !a.folder.inMemory {
+		return err
+	}
+	return a.folder.write(name, data)
+}
+
+// Kept returns what [Keep] stored, if anything.
+func Kept[T any](a *Agent, name string) (value T, ok bool) {
+	data, err := a.folder.read(name)
+	ok = err == nil && json.Unmarshal(data, &value) == nil
+	return value, ok
+}
+
+// Restored reports whether the agent has the keys of an earlier run, and so also its
+// configuration.
+func (a *Agent) Restored() bool { return a.keys.restored }

@@ -1,0 +1,255 @@
+// Package workload keeps what an admitted node runs: it opens models, watches their
+// plaintext, supervises the engine, and takes all that away when the node or a model
+// is revoked.
+//
+// # Trust
+//
+// The engine and the workload's group can read the weights. Re-hashing finds a
+// change after the fact, and misses one that is undone between two passes. An engine
+// that runs apart keeps whatever it has loaded.
+package workload
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/attestgate/attestgate/gateway/agent"
+	"github.com/attestgate/attestgate/gateway/api"
+	"github.com/attestgate/attestgate/gateway/weights"
+	"github.com/attestgate/attestgate/policy"
+)
+
+// tick is how often the keeper looks at the node's standing.
+const tick = 100 * time.Millisecond
+
+// A Model is one that the keeper opens by itself.
+type Model struct {
+	weights.Ref
+	// Source is the sealed folder's path or URL.
+	Source string
+}
+
+// Config configures a [Keeper]. With the zero value it only watches the models that
+// others open.
+type Config struct {
+	Models []Model
+	// Dir holds a folder for each of them.
+	Dir       string
+	AllowDisk bool
+	// SendEntitlement sends the node's entitlement to a source that is a URL.
+	SendEntitlement bool
+	// Engine, if set, is the command to run once they are open. In its arguments,
+	// {model} and {model:NAME} stand for a model's folder, or for its only file.
+	Engine         []string
+	Stdout, Stderr io.Writer
+	// RehashRate is in bytes a second, and 0 is no limit. RehashPause comes between passes.
+	RehashRate  int64
+	RehashPause time.Duration
+	// Observe keeps a denial of the node from taking anything away.
+	Observe bool
+	Log     *slog.Logger
+}
+
+// A Keeper is an agent together with its node's weights and engine. It is safe for
+// concurrent use.
+type Keeper struct {
+	*agent.Agent
+	config Config
+	log    *slog.Logger
+
+	// holdings is read without mu, and replaced with it.
+	holdings atomic.Pointer[[]*holding]
+	mu       sync.Mutex
+	// released holds the versions whose keys were handed out, by id, less those keys.
+	released map[string]agent.Release
+}
+
+// Check returns an error if the models or the engine's command cannot work.
+func (c Config) Check() error {
+	for i, m := range c.Models {
+		if err := policy.CheckName(m.Name); err != nil {
+			return err
+		}
+		if slices.ContainsFunc(c.Models[:i], func(other Model) bool { return other.Name == m.Name }) {
+			return fmt.Errorf("model %s is given twice", m.Name)
+		}
+	}
+	_, err := c.command(func(Model) string { return "" })
+	return err
+}
+
+// New returns a Keeper that goes on from what the agent's last run held.
+func New(a *agent.Agent, c Config) (_ *Keeper, err error) {
+	if err := c.Check(); err != nil {
+		return nil, err
+	}
+	if c.Dir, err = filepath.Abs(c.Dir); err != nil {
+		return nil, err
+	}
+	k := &Keeper{Agent: a, config: c, log: cmp.Or(c.Log, slog.New(slog.DiscardHandler)), released: map[string]agent.Release{}}
+	k.holdings.Store(&[]*holding{})
+	return k, k.restore()
+}
+
+// Status is the agent's, except that a node does not serve while a model is being
+// opened or has been revoked. It takes no lock.
+func (k *Keeper) Status() agent.Status {
+	s := k.Agent.Status()
+	switch {
+	case !s.State.Serving():
+	case slices.ContainsFunc(k.held(), k.revoked):
+		s.State, s.Reason = api.Denied, api.ModelRevoked
+	case !k.allOpen():
+		s.State, s.Reason = api.Pending, api.ModelOpening
+	}
+	return s
+}
+
+// Weights returns the version that an engine serves under a name: the open model of
+// that name or path, or else the only one. It takes no lock.
+func (k *Keeper) Weights(servedName string) (weights.Version, bool) {
+	held := k.held()
+	for _, h := range held {
+		if len(held) == 1 || slices.Contains([]string{h.Name, h.Ref.String(), h.Dir, h.path(), filepath.Base(h.path())}, servedName) {
+			return h.Version, true
+		}
+	}
+	return weights.Version{}, false
+}
+
+// Run attests, and keeps the models and the engine, until ctx ends. It then stops the
+// engine and leaves the plaintext, so that a restart needs no gateway.
+func (k *Keeper) Run(ctx context.Context) {
+	var wg sync.WaitGroup
+	defer wg.Wait()
+	wg.Go(func() { k.Agent.Run(ctx) })
+	wg.Go(func() {
+		for pause(ctx, tick) {
+			k.purge()
+		}
+	})
+	wg.Go(func() {
+		for pause(ctx, max(k.config.RehashPause, tick)) {
+			k.rehash(ctx)
+		}
+	})
+	for ok := len(k.config.Models)+len(k.config.Engine) > 0; ok; ok = pause(ctx, tick) {
+		if k.config.Observe || k.Agent.Status().State.Leased() {
+			k.term(ctx)
+		}
+	}
+}
+
+// pause reports false if ctx ended first.
+func pause(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+	case <-ctx.Done():
+	}
+	return ctx.Err() == nil
+}
+
+// streams returns the context whose end takes away what is opened now.
+func (k *Keeper) streams() context.Context {
+	if k.config.Observe {
+		return context.Background()
+	}
+	return k.Streams()
+}
+
+// term opens the models and runs the engine, until the node is cut or loses a model.
+func (k *Keeper) term(ctx context.Context) {
+	ctx, end := context.WithCancel(ctx)
+	defer end()
+	defer context.AfterFunc(k.streams(), end)()
+	for _, m := range k.config.Models {
+		if !k.keepOpening(ctx, m) {
+			return
+		}
+	}
+	var engine sync.WaitGroup
+	defer engine.Wait()
+	if len(k.config.Engine) > 0 {
+		engine.Go(func() { k.supervise(ctx) })
+	}
+	for k.allOpen() && pause(ctx, tick) {
+	}
+	end()
+}
+
+func (k *Keeper) dirOf(m Model) string { return filepath.Join(k.config.Dir, m.Name) }
+
+// holdingOf returns what is open for one of the keeper's own models, or nil.
+func (k *Keeper) holdingOf(m Model) *holding {
+	for _, h := range k.held() {
+		if h.Source == m.Source && h.Name == m.Name && (m.Version == 0 || h.Ref == m.Ref) && !k.revoked(h) {
+			return h
+		}
+	}
+	return nil
+}
+
+func (k *Keeper) allOpen() bool {
+	return !slices.ContainsFunc(k.config.Models, func(m Model) bool { return k.holdingOf(m) == nil })
+}
+
+// keepOpening tries until a model is open, and reports false if ctx ended first.
+func (k *Keeper) keepOpening(ctx context.Context, m Model) bool {
+	const longest = 30 * time.Second
+	// One release serves several tries, so that a source which is down does not fill
+	// the gateway's record.
+	var release agent.Release
+	for wait, logged := 250*time.Millisecond, ""; k.holdingOf(m) == nil; wait = min(2*wait, longest) {
+		var err error
+		if release.ID == "" || k.ModelRevoked(release.Version) || wait == longest {
+			release, err = k.Agent.ModelKey(ctx, m.Ref)
+		}
+		if err == nil {
+			err = k.open(ctx, m, release)
+		}
+		if err != nil && ctx.Err() == nil && err.Error() != logged {
+			logged = err.Error()
+			k.log.Error("opening a model failed", "model", m.Ref.String(), "error", err)
+		}
+		if err != nil && !pause(ctx, wait) {
+			return false
+		}
+	}
+	return ctx.Err() == nil
+}
+
+func (k *Keeper) open(ctx context.Context, m Model, r agent.Release) error {
+	h := &holding{Version: r.Version, Manifest: r.Manifest, Dir: k.dirOf(m), Source: m.Source, streams: k.streams()}
+	if old := k.at(h.Dir); old != nil && old.Digest != h.Digest {
+		if err := k.drop(old); err != nil {
+			return err
+		}
+	}
+	options := weights.OpenOptions{AllowDisk: k.config.AllowDisk}
+	if k.config.SendEntitlement {
+		options.Authorize = k.Authorize
+	}
+	k.log.Info("opening a model", "model", r.Ref.String(), "bytes", r.Bytes, "folder", h.Dir)
+	err := os.MkdirAll(k.config.Dir, 0o750)
+	if err == nil {
+		err = weights.Open(ctx, m.Source, h.Dir, r.Manifest, r.Key, options)
+	}
+	if errors.Is(err, weights.ErrNotInMemory) {
+		return fmt.Errorf("%w; name a tmpfs with --model-dir, or add --allow-disk", err)
+	} else if err != nil {
+		return err
+	}
+	k.add(h)
+	k.log.Info("model opened", "model", r.Ref.String(), "digest", r.Digest)
+	return nil
+}

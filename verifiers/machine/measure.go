@@ -1,0 +1,106 @@
+package machine
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io/fs"
+	"slices"
+
+	"github.com/attestgate/attestgate/verifiers"
+	"github.com/attestgate/attestgate/verifiers/azure/azuredev"
+	"github.com/attestgate/attestgate/verifiers/snp"
+	"github.com/attestgate/attestgate/verifiers/snp/snpdev"
+	"github.com/attestgate/attestgate/verifiers/tdx"
+	"github.com/attestgate/attestgate/verifiers/tdx/tdxdev"
+	"github.com/attestgate/attestgate/verifiers/tpm/tpmdev"
+)
+
+// launchTag begins a launch value that holds a configuration. A host that sets one
+// for another purpose is left alone, with no flag that the host could set.
+const launchTag = "agconf1\x00"
+
+// A Configuration is the digest of what an agent was told to do. The host chooses
+// that, so it goes where no software can take it back, before it is acted on.
+type Configuration [sha256.Size]byte
+
+// HostData returns the HOST_DATA with which to launch an SEV-SNP guest.
+func (c Configuration) HostData() []byte { return c.MRConfigID()[:32] }
+
+// MRConfigID returns the MRCONFIGID with which to launch a TDX guest.
+func (c Configuration) MRConfigID() []byte {
+	return slices.Concat([]byte(launchTag), c[:], make([]byte, 8))
+}
+
+// PCR returns the value that it gives [verifiers.ConfigurationPCR] after a boot.
+func (c Configuration) PCR() []byte {
+	sum := sha256.Sum256(slices.Concat(make([]byte, sha256.Size), c[:]))
+	return sum[:]
+}
+
+// Measure makes sure that this machine's evidence cannot claim another
+// configuration. It checks the launch values of the machine's own CPU and of any
+// among the collectors, and extends the PCR of the TPM that the options name.
+// Hardware that is absent, or closed to this user, gives no evidence and is skipped.
+func (c Configuration) Measure(ctx context.Context, o Options, simulated []verifiers.Collector) error {
+	for _, cpu := range append([]verifiers.Collector{snpdev.New(), tdxdev.New()}, simulated...) {
+		if err := c.checkLaunch(ctx, cpu); !skipped(err) {
+			return err
+		}
+	}
+	// Azure's vTPM counts wherever the options point, since the host chooses those too.
+	if err := c.extend(ctx, tpmdev.Device, true); !skipped(err) {
+		return err
+	}
+	if err := c.extend(ctx, cmp.Or(o.TPM, tpmdev.Device), simulated != nil); !skipped(err) {
+		return err
+	}
+	return nil
+}
+
+func skipped(err error) bool {
+	return err == nil || errors.Is(err, verifiers.ErrAbsent) || errors.Is(err, fs.ErrPermission)
+}
+
+func (c Configuration) checkLaunch(ctx context.Context, cpu verifiers.Collector) error {
+	if kind := cpu.Kind(); kind != verifiers.SNP && kind != verifiers.TDX {
+		return nil
+	}
+	e, err := cpu.Collect(ctx, make([]byte, 32))
+	field, want, got := "HOST_DATA", c.HostData(), []byte(nil)
+	if len(e.SNP) > 0 {
+		got, err = snp.HostData(e.SNP[0].Report)
+	} else if len(e.TDX) > 0 {
+		field, want = "MRCONFIGID", c.MRConfigID()
+		got, err = tdx.MRConfigID(e.TDX[0].Quote)
+	}
+	if err == nil && bytes.HasPrefix(got, []byte(launchTag)) && !bytes.Equal(got, want) {
+		err = fmt.Errorf("this guest was launched for another configuration: its %s is %x, and this one needs %x", field, got, want)
+	}
+	return err
+}
+
+// extend records the configuration once. With azureOnly it leaves other TPMs alone.
+func (c Configuration) extend(ctx context.Context, address string, azureOnly bool) (err error) {
+	conn, err := tpmdev.Open(ctx, address)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, conn.Close()) }()
+	onAzure, err := azuredev.HasParavisor(conn)
+	if err != nil || azureOnly && !onAzure {
+		return err
+	}
+	value, err := conn.ReadPCR(verifiers.ConfigurationPCR)
+	switch {
+	case err != nil || bytes.Equal(value, c.PCR()):
+		return err
+	case onAzure && !bytes.Equal(value, make([]byte, sha256.Size)):
+		// The guest's memory may hold weights that only the earlier one was given.
+		return fmt.Errorf("PCR %d holds another configuration; reboot to change it", verifiers.ConfigurationPCR)
+	}
+	return conn.ExtendPCR(verifiers.ConfigurationPCR, c)
+}
