@@ -174,7 +174,7 @@ func (g *Gateway) judge(a *admission) (standing, policy.Verdict, error) {
 	if a.leased = nil; s.node != nil && g.health(s.node).State.Leased() {
 		a.leased = s.node
 	}
-	verdict := g.policy.Decide(s.pool, a.report, now)
+	verdict := g.policy.DecideNode(s.pool, a.report, now)
 	a.held = verdict.Result == policy.Fail && s.current && a.leased != nil && covers(s.node, a.report, verdict)
 	if a.held {
 		// What the hold does not cover must still be known to be good.
@@ -260,6 +260,6 @@ func steady(devices []verifiers.Device) []verifiers.Device {
 // verdictDigest identifies what a pass rests on.
 func verdictDigest(v policy.Verdict) (string, error) {
 	h := sha256.New()
-	err := json.NewEncoder(h).Encode(policy.Verdict{Result: v.Result, Pool: v.Pool, Image: v.Image, Devices: steady(v.Devices)})
+	err := json.NewEncoder(h).Encode(policy.Verdict{Result: v.Result, Pool: v.Pool, Image: v.Image, Declared: v.Declared, Devices: steady(v.Devices)})
 	return hex.EncodeToString(h.Sum(nil)), err
 }

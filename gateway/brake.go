@@ -67,7 +67,7 @@ func (g *Gateway) rejudge(before *policy.Policy, reports map[*verifiers.Evidence
 		switch f := (failure{n, report, definite(verdict.Reasons)}); {
 		case verdict.Result != policy.Fail:
 			g.uphold(n, verdict)
-		case !leased || permanent(f.reasons):
+		case !leased || permanent(f.reasons) || g.outclassed(n):
 			evict(f, false)
 		case n.Hold != nil && sameCauses(f.reasons, n.Hold.Reasons):
 			g.hold(f, before)
@@ -146,12 +146,12 @@ func (g *Gateway) judgeAgain(n *store.Node, reports map[*verifiers.Evidence]veri
 		last, held = n.Hold.Report, n.Hold.Reasons
 	}
 	if report, ok := reports[n.Pass.Evidence]; ok {
-		verdict := g.policy.Decide(n.Pool, report, now)
+		verdict := g.policy.DecideNode(n.Pool, report, now)
 		if !slices.ContainsFunc(verdict.Reasons, inconclusive) || !sameCauses(definite(verdict.Reasons), held) {
 			return report, verdict
 		}
 	}
-	return last, g.policy.Decide(n.Pool, last, now)
+	return last, g.policy.DecideNode(n.Pool, last, now)
 }
 
 // sameCauses reports whether each of the reasons has a counterpart among those

@@ -89,6 +89,9 @@ func (g *Gateway) displaces(n *store.Node, ids []string) bool {
 // change. It returns nil for an admission, or else the refusal to give once the
 // change is recorded. The caller holds g.mu.
 func (g *Gateway) enrol(change *store.Change, a *admission, s standing, verdict policy.Verdict) error {
+	if err := checkAssurance(s.node, verdict); err != nil {
+		return err
+	}
 	ids := hardwareOf(verdict.Devices)
 	if err := g.checkOwners(s.name, ids); err != nil {
 		if s.current {
@@ -116,7 +119,7 @@ func (g *Gateway) admit(change *store.Change, a *admission, s standing, verdict 
 		return err
 	}
 	n := &store.Node{
-		Name: s.name, Pool: s.pool, Approved: true, Hardware: ids, Key: a.caller.Thumbprint, EvidenceAt: a.challenge.IssuedAt,
+		Name: s.name, Pool: s.pool, Declared: verdict.Declared, Approved: true, Hardware: ids, Key: a.caller.Thumbprint, EvidenceAt: a.challenge.IssuedAt,
 		Pass: &store.Pass{Digest: digest, EncryptionKey: a.encryptionKey, Devices: verdict.Devices, Warnings: verdict.Warnings},
 	}
 	change.Spent = new(g.spentForm(a.challenge))
@@ -154,7 +157,7 @@ func (g *Gateway) admit(change *store.Change, a *admission, s standing, verdict 
 // wait records hardware that passed but is not approved, and returns the refusal.
 func (g *Gateway) wait(change *store.Change, a *admission, s standing, verdict policy.Verdict, ids []string) error {
 	now := g.now().UTC()
-	n := &store.Node{Name: s.name, Pool: s.pool}
+	n := &store.Node{Name: s.name, Pool: s.pool, Declared: verdict.Declared}
 	if s.node != nil {
 		n = new(*s.node)
 	}

@@ -80,7 +80,7 @@ func (g *Gateway) Renew(c Caller) (api.Grant, error) {
 	grant := api.Grant{
 		Node: n.Name, Pool: n.Pool, State: h.State, Reason: h.Reason, Warnings: n.Pass.Warnings, IssuedAt: now, LeaseEndsAt: h.LeaseEndsAt,
 		ExpiresAt: now.Add(g.config.Timers.Entitlement).Truncate(time.Second), AttestAt: n.EvidenceAt.Add(g.config.Timers.Evidence),
-		DrainSeconds: g.config.Timers.Drain.Seconds(),
+		DrainSeconds: g.config.Timers.Drain.Seconds(), Declared: n.Declared, Split: g.splitTerms(rules, n.Pool),
 	}
 	if grant.ExpiresAt.After(grant.LeaseEndsAt) {
 		grant.ExpiresAt = grant.LeaseEndsAt
@@ -93,7 +93,7 @@ func (g *Gateway) Renew(c Caller) (api.Grant, error) {
 		Issuer: g.config.URL, Subject: n.Name, Audience: slices.Concat([]string{g.config.URL}, pool.Audiences),
 		Expiry: grant.ExpiresAt.Unix(), IssuedAt: now.Unix(), ID: rand.Text(), Confirmation: token.Confirmation{Thumbprint: n.Key},
 		Pool: n.Pool, Jurisdiction: pool.Jurisdiction, Models: append([]string{}, pool.Models...), State: string(h.State),
-		EvidenceAt: n.EvidenceAt.Unix(), PolicyDigest: rules.Digest(), VerdictDigest: n.Pass.Digest, Simulated: g.Simulated(),
+		EvidenceAt: n.EvidenceAt.Unix(), PolicyDigest: rules.Digest(), VerdictDigest: n.Pass.Digest, Simulated: g.Simulated(), Declared: n.Declared,
 	})
 	return grant, err
 }
@@ -111,7 +111,9 @@ func (g *Gateway) identity(n *store.Node) keys.Identity {
 	}
 	id := keys.Identity{URI: &url.URL{Scheme: "spiffe", Host: domain, Path: "/pool/" + n.Pool + "/node/" + n.Name}, Hosts: []string{n.Pool + poolDomain}}
 	// A node chooses its name, and must not choose another pool's.
-	if !strings.HasSuffix(strings.ToLower(n.Name), poolDomain) {
+	if name := strings.ToLower(n.Name); n.Declared {
+		id = declaredIdentity(id, n.Pool)
+	} else if !strings.HasSuffix(name, poolDomain) && !strings.HasSuffix(name, declaredDomain) {
 		id.Name, id.Hosts = n.Name, append(id.Hosts, n.Name)
 	}
 	id.Hosts = slices.DeleteFunc(id.Hosts, func(host string) bool { return strings.Contains(host, "..") })

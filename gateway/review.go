@@ -108,7 +108,7 @@ func (g *Gateway) reviewCause(ctx context.Context, a *admission) {
 		if n == nil || !g.health(n).State.Leased() {
 			return nil, nil
 		}
-		verdict := g.policy.Decide(n.Pool, a.report, g.now())
+		verdict := g.policy.DecideNode(n.Pool, a.report, g.now())
 		if verdict.Result != policy.Fail || permanent(verdict.Reasons) || covers(n, a.report, verdict) || !unchanged(n, a.report) {
 			return nil, nil
 		}
@@ -120,7 +120,7 @@ func (g *Gateway) reviewCause(ctx context.Context, a *admission) {
 	}
 	stored := g.verifyStored(ctx, n.Pass.Evidence)
 	g.mu.RLock()
-	outside := among(reasons, g.policy.Decide(n.Pool, stored, g.now()).Reasons)
+	outside := among(reasons, g.policy.DecideNode(n.Pool, stored, g.now()).Reasons)
 	g.mu.RUnlock()
 	if outside {
 		// A node that hangs up must not be denied for the lack of this review.
@@ -143,7 +143,7 @@ func (g *Gateway) reviewPass(ctx context.Context, a *admission) {
 		if n == nil || n.Pass == nil || n.Denial != nil {
 			return false
 		}
-		verdict := g.policy.Decide(n.Pool, report, g.now())
+		verdict := g.policy.DecideNode(n.Pool, report, g.now())
 		if verdict.Result != policy.Fail {
 			return false
 		}

@@ -69,8 +69,10 @@ func (g *Gateway) CreateJoinToken(ctx context.Context, admin Admin, req api.Join
 		return created, api.Refuse(api.BadRequest, "a join token lasts between a second and ten years")
 	}
 	err = g.update(ctx, func(c *store.Change) error {
-		if _, err := g.pool(req.Pool); err != nil {
+		if pool, err := g.pool(req.Pool); err != nil {
 			return err
+		} else if pool.Declared && req.Node == "" {
+			return api.Refuse(api.BadRequest, "pool %q is declared, so each of its join tokens must name one node", req.Pool)
 		}
 		now := g.now().UTC()
 		record, text := newSecret(g.keys, store.Secret{

@@ -30,7 +30,7 @@ func seconds(d time.Duration) int64 { return int64(max(d, 0) / time.Second) }
 // health derives a node's state from its record and the time.
 func (g *Gateway) health(n *store.Node) api.NodeHealth {
 	now := g.now()
-	h := api.NodeHealth{Name: n.Name, Pool: n.Pool, Simulated: g.Simulated()}
+	h := api.NodeHealth{Name: n.Name, Pool: n.Pool, Declared: n.Declared, Simulated: g.Simulated()}
 	if n.Pass != nil {
 		h.EvidenceAt, h.EvidenceAgeSeconds = n.EvidenceAt, seconds(now.Sub(n.EvidenceAt))
 	}

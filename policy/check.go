@@ -99,6 +99,10 @@ func (c *checker) pool(name string, p *pool) {
 	if p.Unreviewed {
 		c.warn(path+".unreviewed", "this pool was learned from one machine; review it, then remove this line")
 	}
+	if p.Declared {
+		c.declared(path)
+		return
+	}
 	c.evidence(path, p)
 	c.settings(path, p)
 	if p.Requires(verifiers.NVIDIA) {

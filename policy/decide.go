@@ -24,8 +24,10 @@ const (
 type Verdict struct {
 	Result Result `json:"result"`
 	// Pool is empty under the baseline. Image is the one that matched, if any.
-	Pool     string              `json:"pool,omitempty"`
-	Image    string              `json:"image,omitempty"`
+	Pool  string `json:"pool,omitempty"`
+	Image string `json:"image,omitempty"`
+	// Declared marks a pass that rests on no evidence.
+	Declared bool                `json:"declared,omitempty"`
 	Reasons  []verifiers.Finding `json:"reasons"`
 	Warnings []verifiers.Finding `json:"warnings"`
 	// Devices lists every device whose report is authentic, whatever the result.
@@ -54,6 +56,10 @@ func (p *Policy) Decide(poolName string, r verifiers.Report, now time.Time) Verd
 		return j.verdict()
 	}
 	pool := p.pools[poolName]
+	if pool.Declared {
+		j.fail(verifiers.PolicyError, "", "pool %q is declared, so no evidence can pass in it", poolName)
+		return j.verdict()
+	}
 	j.baseline(pool.TDX)
 	complete := j.composition(pool)
 	j.topology()

@@ -25,6 +25,9 @@ func (p *Policy) Consent(model, pool string) (Model, error) {
 	if !slices.Contains(settings.Models, model) {
 		return Model{}, fmt.Errorf("pool %q does not list model %.80q", pool, model)
 	}
+	if settings.Declared {
+		return Model{}, fmt.Errorf("pool %q is declared, not attested, and gets no model's key", pool)
+	}
 	terms := p.models[model]
 	if len(terms.Jurisdictions) > 0 && !slices.Contains(terms.Jurisdictions, settings.Jurisdiction) {
 		return Model{}, fmt.Errorf("model %q is for the jurisdictions %q, and pool %q is in %q", model, terms.Jurisdictions, pool, settings.Jurisdiction)

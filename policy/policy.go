@@ -40,7 +40,9 @@ type Pool struct {
 	Jurisdiction string `yaml:"jurisdiction"`
 	// Evidence lists the kinds that a node must show, and no others.
 	Evidence []verifiers.Kind `yaml:"evidence"`
-	Models   []string         `yaml:"models"`
+	// Declared marks a pool for hardware that has no evidence to show.
+	Declared bool     `yaml:"declared"`
+	Models   []string `yaml:"models"`
 	// Audiences are added to the entitlement, for outside verifiers.
 	Audiences []string `yaml:"audiences"`
 	// Unreviewed marks a pool that [Learn] proposed and no one has checked.

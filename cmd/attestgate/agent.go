@@ -180,6 +180,8 @@ func printOutcome(cmd *cobra.Command, asJSON bool, grant *api.Grant, err error) 
 	problem, refused := errors.AsType[*api.Problem](err)
 	switch out := cmd.OutOrStdout(); {
 	case err == nil && asJSON:
+		grant := *grant
+		grant.Split.ChainKey = nil // a secret, and output ends up in logs
 		return printJSON(out, grant)
 	case err == nil:
 		fmt.Fprintf(out, "%s is %s in pool %s; its lease ends %s\n", grant.Node, grant.State, grant.Pool, relative(grant.LeaseEndsAt))

@@ -35,6 +35,9 @@ func printNodes(w io.Writer, nodes []api.Node) {
 		if len(n.Waiting) > 0 && n.Reason != api.PendingApproval {
 			notes = append(notes, "other hardware waits for approval")
 		}
+		if n.Declared {
+			notes = append(notes, "declared, not attested")
+		}
 		if n.Drained && n.State != api.Draining {
 			notes = append(notes, "drained")
 		}

@@ -20,7 +20,7 @@ http:
       forwardAuth:
         # The origin is the address by which nodes reach the service.
         address: https://10.0.0.5:8443/v1/auth?pool=h100-eu&origin=http://127.0.0.1:8081
-        authResponseHeaders: [Attestgate-Node, Attestgate-Pool, Attestgate-Jurisdiction]
+        authResponseHeaders: [Attestgate-Node, Attestgate-Pool, Attestgate-Jurisdiction, Attestgate-Assurance]
         trustForwardHeader: false
         maxResponseBodySize: 65536
         tls:

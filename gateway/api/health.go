@@ -74,6 +74,8 @@ type NodeHealth struct {
 	// Cut is set for a node whose running streams must end at once.
 	Cut       bool `json:"cut,omitempty"`
 	Simulated bool `json:"simulated,omitempty"`
+	// Declared is set for a node that shows no evidence, and so is not attested.
+	Declared bool `json:"declared,omitempty"`
 }
 
 // Standing is what a node learns by watching.

@@ -506,6 +506,10 @@ paths:
         in: query
         schema:
           type: string
+      - name: allow_declared
+        in: query
+        schema:
+          type: string
       responses:
         "200":
           description: Success
@@ -733,6 +737,9 @@ components:
           description: Pool is empty under the baseline. Image is the one that matched, if any.
         image:
           type: string
+        declared:
+          type: boolean
+          description: Declared marks a pass that rests on no evidence.
         reasons:
           items:
             $ref: "#/components/schemas/verifiers.Finding"
@@ -951,6 +958,19 @@ components:
       required:
       - evicted
       description: A Confirmation lists the nodes that confirming denied.
+    DataClass:
+      properties:
+        name:
+          type: string
+        pools:
+          items:
+            type: string
+          type: array
+      type: object
+      required:
+      - name
+      - pools
+      description: A DataClass names a kind of data and the pools that may hold it.
     Drift:
       properties:
         model:
@@ -1032,6 +1052,11 @@ components:
           items:
             $ref: "#/components/schemas/verifiers.Finding"
           type: array
+        declared:
+          type: boolean
+          description: Declared is set for a node that shows no evidence, and so is not attested.
+        split:
+          $ref: "#/components/schemas/SplitTerms"
       type: object
       required:
       - node
@@ -1043,6 +1068,7 @@ components:
       - lease_ends_at
       - attest_at
       - drain_seconds
+      - split
       description: A Grant is the answer to an admission or a renewal.
     Health:
       properties:
@@ -1272,6 +1298,9 @@ components:
           description: Cut is set for a node whose running streams must end at once.
         simulated:
           type: boolean
+        declared:
+          type: boolean
+          description: Declared is set for a node that shows no evidence, and so is not attested.
         hardware:
           items:
             type: string
@@ -1342,6 +1371,9 @@ components:
           description: Cut is set for a node whose running streams must end at once.
         simulated:
           type: boolean
+        declared:
+          type: boolean
+          description: Declared is set for a node that shows no evidence, and so is not attested.
       type: object
       required:
       - name
@@ -1498,6 +1530,25 @@ components:
       - name
       - detail
       description: Skipped is a node that approving its pool left as it was.
+    SplitTerms:
+      properties:
+        node_ca:
+          type: string
+          contentEncoding: base64
+          description: NodeCA is the root of other nodes' lease certificates, in DER.
+        data_classes:
+          items:
+            $ref: "#/components/schemas/DataClass"
+          type: array
+          description: DataClasses are those that the node's pool may hold.
+        chain_key:
+          type: string
+          contentEncoding: base64
+          description: ChainKey is a secret of all the gateway's nodes. Chain ids that follow from a request are keyed with it, so that their readers cannot test a guess at a prompt.
+      type: object
+      required:
+      - node_ca
+      description: SplitTerms are what an agent needs for split inference while no gateway answers.
     Standing:
       properties:
         name:
@@ -1525,6 +1576,9 @@ components:
           description: Cut is set for a node whose running streams must end at once.
         simulated:
           type: boolean
+        declared:
+          type: boolean
+          description: Declared is set for a node that shows no evidence, and so is not attested.
         revoked_models:
           items:
             type: string

@@ -95,6 +95,9 @@ type Grant struct {
 	// DrainSeconds is how long running streams may go on after a denial.
 	DrainSeconds float64             `json:"drain_seconds"`
 	Warnings     []verifiers.Finding `json:"warnings,omitempty"`
+	// Declared is set for a node that shows no evidence, and so is not attested.
+	Declared bool       `json:"declared,omitempty"`
+	Split    SplitTerms `json:"split"`
 }
 
 // An AppraisalRequest asks for a verdict on evidence, given either way or both.

@@ -64,12 +64,18 @@ type Identity struct {
 	Name  string
 	URI   *url.URL
 	Hosts []string
+	// Declared marks a node that is not attested.
+	Declared bool
 }
 
 // Lease returns a certificate, in DER, for a node's attested key.
 func (k *Keys) Lease(id Identity, key *ecdsa.PublicKey, now, end time.Time) ([]byte, error) {
+	subject := k.subject(id.Name)
+	if id.Declared {
+		subject.OrganizationalUnit = append(subject.OrganizationalUnit, "declared")
+	}
 	return k.nodeCA.issue(&x509.Certificate{
-		Subject: k.subject(id.Name), URIs: []*url.URL{id.URI}, DNSNames: id.Hosts, NotBefore: now.Add(-backdate), NotAfter: end,
+		Subject: subject, URIs: []*url.URL{id.URI}, DNSNames: id.Hosts, NotBefore: now.Add(-backdate), NotAfter: end,
 		BasicConstraintsValid: true, KeyUsage: x509.KeyUsageDigitalSignature,
 		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth},
 	}, key)

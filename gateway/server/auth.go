@@ -28,8 +28,8 @@ func (s *server) authorize(ctx context.Context, q question) (api.NodeHealth, htt
 	var health api.NodeHealth
 	// A misspelt term must not let every node in.
 	for _, name := range slices.Sorted(maps.Keys(q.terms)) {
-		if !slices.Contains([]string{"audience", "pool", "jurisdiction", "origin"}, name) {
-			return health, nil, api.Refuse(api.BadRequest, "the router asks for %.40q; want audience, pool, jurisdiction or origin", name)
+		if !slices.Contains([]string{"audience", "pool", "jurisdiction", "origin", "allow_declared"}, name) {
+			return health, nil, api.Refuse(api.BadRequest, "the router asks for %.40q; want audience, pool, jurisdiction, origin or allow_declared", name)
 		}
 	}
 	if q.terms.Has("origin") {
@@ -46,6 +46,12 @@ func (s *server) authorize(ctx context.Context, q question) (api.NodeHealth, htt
 	if health, err = s.gateway.Standing(e); err != nil {
 		return health, nil, err
 	}
+	assurance := "attested"
+	if e.Declared {
+		if assurance = "declared"; !slices.Equal(q.terms["allow_declared"], []string{"true"}) {
+			return health, nil, api.Refuse(api.NotAllowed, "node %q is declared, not attested, and this service does not ask with allow_declared=true", e.Subject)
+		}
+	}
 	for _, term := range []struct {
 		name string
 		held []string
@@ -55,7 +61,9 @@ func (s *server) authorize(ctx context.Context, q question) (api.NodeHealth, htt
 			return health, nil, api.Refuse(api.NotAllowed, "%s: this service wants %.200q, and node %q has %q", term.name, wanted, e.Subject, term.held)
 		}
 	}
-	return health, http.Header{"Attestgate-Node": {e.Subject}, "Attestgate-Pool": {e.Pool}, "Attestgate-Jurisdiction": {e.Jurisdiction}}, nil
+	return health, http.Header{
+		"Attestgate-Node": {e.Subject}, "Attestgate-Pool": {e.Pool}, "Attestgate-Jurisdiction": {e.Jurisdiction}, "Attestgate-Assurance": {assurance},
+	}, nil
 }
 
 // auth is forward authentication. Without X-Forwarded headers, the request in

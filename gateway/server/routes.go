@@ -50,7 +50,7 @@ func (s *server) routes() []route {
 		{get, "/v1/openapi.yaml", "This document", open[string](openAPI).as("application/yaml")},
 		{get, "/v1/pools/{name}/ready", "The nodes that may take requests, with an ETag", open[api.Ready](s.ready)},
 		{get, "/v1/events", "Changes of state, resumed by Last-Event-ID", open[api.Change](s.events).as("text/event-stream")},
-		{anyMethod, "/v1/auth?audience&pool&jurisdiction&origin", "Forward authentication, by any method", describe[none, api.NodeHealth]("entitlement", s.auth)},
+		{anyMethod, "/v1/auth?audience&pool&jurisdiction&origin&allow_declared", "Forward authentication, by any method", describe[none, api.NodeHealth]("entitlement", s.auth)},
 
 		{post, "/v1/challenges", "Start an attestation", node(s, func(_ *http.Request, c gateway.Caller, req api.ChallengeRequest) (api.Challenge, error) {
 			return g.Challenge(c, req)

@@ -80,7 +80,7 @@ func (s *server) untilClosing(ctx context.Context) (context.Context, context.Can
 
 func newServer(closing context.Context, g *gateway.Gateway, log *slog.Logger) (*server, error) {
 	config := g.Config()
-	tokens, err := token.NewVerifier(token.Config{Issuer: config.URL, Keys: g.KeySet(), AllowSimulated: g.Simulated(), Now: g.Now})
+	tokens, err := token.NewVerifier(token.Config{Issuer: config.URL, Keys: g.KeySet(), AllowSimulated: g.Simulated(), AllowDeclared: true, Now: g.Now})
 	return &server{
 		closing: closing, gateway: g, tokens: tokens, log: cmp.Or(log, slog.New(slog.DiscardHandler)),
 		nodes:    newLimiter(config.Limits.Node, maxPerNode),

@@ -12,6 +12,8 @@ import (
 type Node struct {
 	Name string `json:"name"`
 	Pool string `json:"pool"`
+	// Declared is set for a node that was enrolled without evidence. It never changes.
+	Declared bool `json:"declared,omitempty"`
 	// Approved is set once an admin or a join token has accepted Hardware.
 	Approved bool `json:"approved"`
 	// Hardware lists the ids of the node's devices, in order.

@@ -46,6 +46,8 @@ type Entitlement struct {
 	PolicyDigest  string `json:"policy_digest"`
 	VerdictDigest string `json:"verdict_digest"`
 	Simulated     bool   `json:"simulated,omitempty"`
+	// Declared marks a node that showed no evidence: it is the operator's word alone.
+	Declared bool `json:"declared,omitempty"`
 }
 
 // A Confirmation names the key that must accompany a token (RFC 9449).
@@ -84,6 +86,7 @@ const (
 	TokenAudience   Code = "token_audience"
 	TokenExpired    Code = "token_expired"
 	TokenSimulated  Code = "token_simulated"
+	TokenDeclared   Code = "token_declared"
 	ProofMissing    Code = "proof_missing"
 	ProofInvalid    Code = "proof_invalid"
 	ProofReplayed   Code = "proof_replayed"

@@ -34,6 +34,8 @@ type Config struct {
 	Origins []string
 	// AllowSimulated accepts tokens from a gateway that trusts simulators.
 	AllowSimulated bool
+	// AllowDeclared accepts the entitlements of nodes that are not attested.
+	AllowDeclared bool
 	// Now defaults to time.Now.
 	Now func() time.Time
 }
@@ -103,6 +105,9 @@ func (v *Verifier) Entitlement(ctx context.Context, raw string) (*Entitlement, e
 	}
 	if err := v.checkCommon(e.Issuer, e.IssuedAt, e.Expiry, e.Simulated); err != nil {
 		return nil, err
+	}
+	if e.Declared && !v.config.AllowDeclared {
+		return nil, refuse(TokenDeclared, "node %q is declared, not attested", e.Subject)
 	}
 	if !slices.Contains(e.Audience, v.config.Audience) {
 		return nil, refuse(TokenAudience, "aud: want %s, got %s", v.config.Audience, strings.Join(e.Audience, ", "))
