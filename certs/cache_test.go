@@ -294,6 +294,24 @@ func TestFailedWriteIsRetried(t *testing.T) {
 	})
 }
 
+func TestIssueFetchedDuringAWriteIsStored(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		storage, v := newShelf(), newVendor(ServiceConfig{})
+		storage.delay = time.Hour
+		c := newCache(t, CacheConfig{Storage: storage})
+		wantUsable(t, resolve(t, c, v.need("a"), Wait), 1)
+		republish(c, v, issued("a", 2))
+		wantUsable(t, resolve(t, c, v.need("a"), Peek), 2)
+		c.Close()
+		if stored := storage.records["a"].Issues; !slices.ContainsFunc(stored, func(raw []byte) bool {
+			issue, err := v.need("a").Check(raw)
+			return err == nil && issue.Edition == 2
+		}) {
+			t.Errorf("storage holds %q", stored)
+		}
+	})
+}
+
 func TestMemo(t *testing.T) {
 	m, calls := NewMemo[int](8), 0
 	do := func(err error, inputs ...string) int {

@@ -197,16 +197,23 @@ func merge[T any](held []Issue[T], issue Issue[T], reissued bool) []Issue[T] {
 	return kept
 }
 
-// save writes the entry to storage if it has changed. A failed write is tried
-// again by maintain; the issues serve from memory meanwhile.
+// save stores the entry. If a save is under way, that one goes round again, so
+// nothing is left over when the last returns.
 func (e *entry[T]) save() {
-	if !e.saving.TryLock() {
-		return
+	for e.isUnsaved() && e.saving.TryLock() {
+		err := e.write()
+		e.saving.Unlock()
+		if err != nil {
+			e.cache.config.Log.Warn("storing collateral failed", "item", e.need.What, "error", err)
+			return
+		}
 	}
-	defer e.saving.Unlock()
-	if err := e.write(); err != nil {
-		e.cache.config.Log.Warn("storing collateral failed", "item", e.need.What, "error", err)
-	}
+}
+
+func (e *entry[T]) isUnsaved() bool {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.unsaved
 }
 
 // write is save for a caller that holds e.saving.

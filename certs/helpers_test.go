@@ -152,6 +152,8 @@ func slow(delay time.Duration) http.HandlerFunc {
 // A shelf is storage in memory that can be made to fail.
 type shelf struct {
 	down atomic.Bool
+	// delay is how long a write takes.
+	delay time.Duration
 
 	mu      sync.Mutex
 	records map[string]Record
@@ -171,6 +173,7 @@ func (s *shelf) LoadCollateral(context.Context) ([]Record, error) {
 }
 
 func (s *shelf) SaveCollateral(_ context.Context, r Record) error {
+	time.Sleep(s.delay)
 	if s.down.Load() {
 		return errShelf
 	}

@@ -18,6 +18,7 @@ import (
 	"github.com/attestgate/attestgate/gateway"
 	"github.com/attestgate/attestgate/gateway/api"
 	"github.com/attestgate/attestgate/gateway/token"
+	"github.com/attestgate/attestgate/gateway/weights"
 	"github.com/attestgate/attestgate/verifiers"
 	"github.com/attestgate/attestgate/verifiers/sim"
 )
@@ -29,9 +30,9 @@ func demoCommand() *cobra.Command {
 		Use:   "demo",
 		Short: "Run a gateway and simulated nodes, with no hardware or set-up",
 		Long: `Run a real gateway on loopback with simulated nodes and vendors, and show
-admissions, an entitlement, a tampered node being refused, and an outage that
-drops nothing. It needs no hardware and no network, leaves nothing behind, and
-exits 0 only if every step did what it should.`,
+admissions, an entitlement, a tampered node being refused, an outage that drops
+nothing, and a model's key being released. It needs no hardware and no network,
+leaves nothing behind, and exits 0 only if every step did what it should.`,
 		Args: cobra.NoArgs,
 	}
 	keep := cmd.Flags().Bool("keep", false, "leave it running until interrupted, and print commands to try")
@@ -44,7 +45,7 @@ exits 0 only if every step did what it should.`,
 		defer d.fleet.close()
 		ctx, cancel := context.WithTimeout(cmd.Context(), demoTimeout)
 		defer cancel()
-		for _, step := range []func(context.Context) error{d.start, d.admit, d.showEntitlement, d.refuseTampered, d.rideOutOutage, d.list} {
+		for _, step := range []func(context.Context) error{d.start, d.admit, d.showEntitlement, d.refuseTampered, d.rideOutOutage, d.releaseModel, d.list} {
 			if err := step(ctx); err != nil {
 				return failed(fmt.Errorf("the demo did not go as it should: %w", err))
 			}
@@ -75,6 +76,7 @@ type demo struct {
 		Entitlement *token.Entitlement `json:"entitlement"`
 		Refusal     *api.Problem       `json:"refusal"`
 		Nodes       []api.Node         `json:"nodes"`
+		Model       *weights.Version   `json:"model"`
 		// StreamsThroughOutage counts streams that all arrived whole.
 		StreamsThroughOutage int `json:"streams_through_outage"`
 	}
@@ -157,7 +159,7 @@ func (d *demo) list(ctx context.Context) (err error) {
 	if d.result.Nodes, err = d.fleet.admin.Nodes(ctx); err != nil {
 		return err
 	}
-	d.say("\n5. Only the tampered node is out:")
+	d.say("\n6. Only the tampered node is out:")
 	printNodes(d.out, d.result.Nodes)
 	if slices.ContainsFunc(d.result.Nodes, func(n api.Node) bool { return n.State.Serving() == (n.Name == d.fleet.nodes[1].name) }) {
 		return errors.New("only the tampered node should be out")

@@ -104,7 +104,7 @@ func (a *Agent) keepAttesting(ctx context.Context) {
 	for {
 		start := time.Now()
 		grant, err := a.Attest(ctx)
-		a.log.Debug("attestation ended", "passed", err == nil, "took", time.Since(start))
+		a.log.Debug("attestation ended", "error", err, "took", time.Since(start))
 		var pause time.Duration
 		switch {
 		case ctx.Err() != nil:

@@ -12,8 +12,11 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"maps"
 	"os"
 	"os/signal"
+	"slices"
+	"strings"
 	"syscall"
 	"time"
 
@@ -36,11 +39,13 @@ func say(format string, args ...any) {
 }
 
 func main() {
-	benchmarks := map[string]func(context.Context, rig.Program) (figures, error){"spike": spike}
+	benchmarks := map[string]func(context.Context, rig.Program) (figures, error){
+		"spike":   spike,
+		"weights": weightsBenchmark}
 	flags := flag.NewFlagSet("bench", flag.ExitOnError)
 	asJSON := flags.Bool("json", false, "print the figures as one line of JSON")
 	if len(os.Args) < 2 || benchmarks[os.Args[1]] == nil || flags.Parse(os.Args[2:]) != nil || flags.NArg() > 0 {
-		fmt.Fprintln(os.Stderr, "usage: go run ./integration/bench spike [--json]")
+		fmt.Fprintf(os.Stderr, "usage: go run ./integration/bench %s [--json]\n", strings.Join(slices.Sorted(maps.Keys(benchmarks)), "|"))
 		os.Exit(2)
 	}
 	if err := run(benchmarks[os.Args[1]], *asJSON); err != nil {

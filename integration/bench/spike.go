@@ -230,7 +230,8 @@ func (t *attestationTimer) Handle(_ context.Context, r slog.Record) error {
 		case attr.Key == "took":
 			t.count.Add(1)
 			raise(&t.slowest, int64(attr.Value.Duration()))
-		case attr.Key == "passed" && !attr.Value.Bool():
+		case attr.Key == "error" && r.Level == slog.LevelDebug && attr.Value.Any() != nil:
+			say("an attestation failed while vendors hung: %v", attr.Value)
 			raise(&t.slowest, int64(vendorHang))
 		}
 	}

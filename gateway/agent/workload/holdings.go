@@ -51,6 +51,20 @@ func (h *holding) census() (present, gone int) {
 	return present, gone
 }
 
+// remove deletes the plaintext. A folder that the keeper made is emptied, or a file
+// that was added to it would keep the model from being opened again.
+func (h *holding) remove() error {
+	err := weights.Remove(h.Dir, h.Manifest)
+	if info, gone := os.Lstat(h.Dir); h.Source == "" || gone != nil || !info.IsDir() {
+		return err
+	}
+	entries, err := os.ReadDir(h.Dir)
+	for _, entry := range entries {
+		err = errors.Join(err, os.RemoveAll(filepath.Join(h.Dir, entry.Name())))
+	}
+	return err
+}
+
 func (k *Keeper) held() []*holding { return *k.holdings.Load() }
 
 func (k *Keeper) at(dir string) *holding {
@@ -90,7 +104,7 @@ func (k *Keeper) drop(h *holding, instead ...*holding) error {
 		return nil
 	}
 	if !h.Purged {
-		if err := weights.Remove(h.Dir, h.Manifest); err != nil {
+		if err := h.remove(); err != nil {
 			return err
 		}
 	}

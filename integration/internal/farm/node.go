@@ -55,12 +55,15 @@ func (f *Farm) NewNode(ctx context.Context, name string) (*Node, error) {
 	return n, errors.Join(err, addressErr)
 }
 
+// Args returns the arguments that run the node's agent, and further ones.
+func (n *Node) Args(more ...string) []string { return slices.Concat(n.args, more) }
+
 // Start starts the node's agent, with further arguments, and waits until it
 // listens. A --gateway among them replaces the farm's.
 func (n *Node) Start(ctx context.Context, args ...string) (err error) {
 	program := n.farm.Program
 	program.Env = append(slices.Clone(program.Env), "ATTESTGATE_GATEWAY="+n.farm.URL())
-	if n.Process, err = n.farm.Run(ctx, program, slices.Concat(n.args, args)...); err != nil {
+	if n.Process, err = n.farm.Run(ctx, program, n.Args(args...)...); err != nil {
 		return err
 	}
 	return n.Process.Await(ctx, "proxy listening")
