@@ -49,6 +49,8 @@ type Verifier struct {
 	deviceTrust, rimTrust certs.Anchors
 	devices               *certs.Memo[device]
 	rims                  *certs.Memo[*rim]
+	// responders holds the OCSP responders whose certificates their issuers signed.
+	responders *certs.Memo[struct{}]
 }
 
 // New returns a Verifier.
@@ -59,6 +61,7 @@ func New(config Config) *Verifier {
 		rimTrust:    certs.Anchors{Pins: []string{rimRoot}}.With(config.Trust),
 		devices:     certs.NewMemo[device](32768),
 		rims:        certs.NewMemo[*rim](1024),
+		responders:  certs.NewMemo[struct{}](4096),
 	}
 }
 

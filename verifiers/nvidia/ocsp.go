@@ -49,7 +49,7 @@ func (v *Verifier) ocspNeed(s *check.Scope, c, issuer *x509.Certificate) certs.N
 		What:    fmt.Sprintf("the OCSP status of %q", certs.Name(c)),
 		Offered: s.Collateral.OCSP,
 		Service: v.config.OCSP,
-		Check:   func(raw []byte) (certs.Issue[check.Status], error) { return checkOCSP(raw, c, issuer) },
+		Check:   func(raw []byte) (certs.Issue[check.Status], error) { return v.checkOCSP(raw, c, issuer) },
 		Request: certs.Request{
 			ContentType: "application/ocsp-request",
 			Body: func() ([]byte, error) {
@@ -59,7 +59,7 @@ func (v *Verifier) ocspNeed(s *check.Scope, c, issuer *x509.Certificate) certs.N
 	}
 }
 
-func checkOCSP(raw []byte, c, issuer *x509.Certificate) (issue certs.Issue[check.Status], err error) {
+func (v *Verifier) checkOCSP(raw []byte, c, issuer *x509.Certificate) (issue certs.Issue[check.Status], err error) {
 	// Without an issuer the library checks the reply under its embedded
 	// responder alone. It never checks the responder's usage or the CertID.
 	reply, err := ocsp.ParseResponseForCert(raw, c, nil)
@@ -83,7 +83,7 @@ func checkOCSP(raw []byte, c, issuer *x509.Certificate) (issue certs.Issue[check
 	case reply.ThisUpdate.Before(responder.NotBefore) || reply.ThisUpdate.After(responder.NotAfter):
 		err = errors.New("its responder's certificate was not valid when it signed")
 	default:
-		err = responder.CheckSignatureFrom(issuer)
+		_, err = v.responders.Do(func() (struct{}, error) { return struct{}{}, responder.CheckSignatureFrom(issuer) }, responder.Raw, issuer.Raw)
 		issue.NotAfter = responder.NotAfter
 	}
 	if err != nil {

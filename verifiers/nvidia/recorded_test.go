@@ -78,7 +78,7 @@ func TestRecordedOCSPReplies(t *testing.T) {
 	for i, c := range cases {
 		t.Run(c.name, func(t *testing.T) {
 			reply := read("ocsp-" + c.name + ".der")
-			issue, err := checkOCSP(reply, c.chain[0], c.chain[1])
+			issue, err := New(Config{}).checkOCSP(reply, c.chain[0], c.chain[1])
 			if err != nil || !looksLikeOCSP(reply) {
 				t.Fatalf("got %v; recognised: %t", err, looksLikeOCSP(reply))
 			}
@@ -87,12 +87,12 @@ func TestRecordedOCSPReplies(t *testing.T) {
 			}
 			other := cases[(i+2)%len(cases)].chain
 			for _, pair := range []certs.Chain{other, {c.chain[0], other.Root()}} {
-				if _, err := checkOCSP(reply, pair[0], pair[1]); !errors.Is(err, certs.ErrUnrelated) {
+				if _, err := New(Config{}).checkOCSP(reply, pair[0], pair[1]); !errors.Is(err, certs.ErrUnrelated) {
 					t.Errorf("for another subject or issuer: got %v", err)
 				}
 			}
 			extended := bytes.Replace(reply, []byte(issue.NextUpdate.Format("20060102150405Z")), []byte("20990101000000Z"), 1)
-			if _, err := checkOCSP(extended, c.chain[0], c.chain[1]); err == nil {
+			if _, err := New(Config{}).checkOCSP(extended, c.chain[0], c.chain[1]); err == nil {
 				t.Error("it verifies with another next update")
 			}
 		})

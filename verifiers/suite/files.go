@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"crypto/x509"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
@@ -49,6 +50,10 @@ func (s *Suite) Read(files []verifiers.File) (b *verifiers.Bundle) {
 		message := f.Name + " is neither evidence nor collateral"
 		if _, err := input.DER(f.Data); err != nil {
 			message = fmt.Sprintf("%s: %v", f.Name, err)
+		} else if text := bytes.TrimSpace(f.Data); bytes.HasPrefix(text, []byte("{")) || bytes.HasPrefix(text, []byte("[{")) {
+			if err := input.JSON(text, new(json.RawMessage)); err != nil {
+				message = fmt.Sprintf("%s is damaged JSON: %v", f.Name, err)
+			}
 		}
 		b.Warnings = append(b.Warnings, verifiers.Finding{Code: verifiers.FileSkipped, Message: message})
 	}

@@ -5,6 +5,7 @@ import (
 	"crypto/x509"
 	"encoding/json"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/attestgate/attestgate/verifiers"
@@ -74,5 +75,16 @@ func TestLargeFilesAreRefused(t *testing.T) {
 			}
 			vt.Codes(t, s.VerifyBundle(t.Context(), s.Read(files), vt.Request()).Reasons, c.want)
 		})
+	}
+}
+
+func TestDamagedJSONIsNamed(t *testing.T) {
+	s, err := suite.New(suite.Config{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	warnings := s.Read([]verifiers.File{{Name: "gpu.json", Data: []byte(`{"evidences": [{"nonce": "00"`)}}).Warnings
+	if len(warnings) != 1 || !strings.Contains(warnings[0].Message, "gpu.json is damaged JSON") {
+		t.Errorf("warnings: %v", warnings)
 	}
 }
