@@ -74,6 +74,11 @@ linters:
             - {pkg: github.com/attestgate/attestgate/gateway$, desc: nodes and relying parties do not link the gateway}
             - {pkg: github.com/attestgate/attestgate/gateway/store, desc: nodes and relying parties do not link the gateway}
             - {pkg: github.com/attestgate/attestgate/gateway/server, desc: nodes and relying parties do not link the gateway}
+        ledger:
+          files: ["**/gateway/ledger/**", "!$test"]
+          deny:
+            - {pkg: github.com/attestgate/attestgate/gateway$, desc: the ledger's checks need no gateway}
+            - {pkg: github.com/attestgate/attestgate/gateway/store, desc: imports run from store to ledger}
         jwx:
           files: ["$all", "!**/gateway/token/**"]
           deny:

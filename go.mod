@@ -4,6 +4,7 @@ go 1.26.0
 
 require (
 	cel.dev/cel-go v0.33.4
+	filippo.io/torchwood v0.6.1
 	github.com/NVIDIA/go-nvml v0.13.0-1
 	github.com/beevik/etree v1.8.1
 	github.com/coder/websocket v1.8.16
@@ -18,6 +19,7 @@ require (
 	github.com/google/go-tpm-tools v0.4.11
 	github.com/google/uuid v1.6.0
 	github.com/invopop/jsonschema v0.14.0
+	github.com/klauspost/compress v1.21.0
 	github.com/lestrrat-go/jwx/v2 v2.1.7
 	github.com/maypok86/otter/v2 v2.4.0
 	github.com/pressly/goose/v3 v3.30.2

@@ -102,6 +102,8 @@ type Query struct {
 	Patience Patience
 	// Import, if set, has its issues checked and used as needs come up.
 	Import *Import
+	// Trail, if set, notes the issues that count.
+	Trail *Trail
 }
 
 // Found is the answer to a need.
@@ -183,6 +185,7 @@ func choose[T any](need Need[T], issues []Issue[T], q Query, cause error) Found[
 			continue
 		}
 		found.Seen = append(found.Seen, issue.Value)
+		q.Trail.note(need.Key, need.What, issue.raw)
 		if len(found.Seen) > 1 && !need.Reissued {
 			continue
 		}

@@ -145,6 +145,8 @@ func (g *Gateway) verify(ctx context.Context, a *admission, s standing) (err err
 		if passed {
 			req.Grace = g.config.Timers.CollateralGrace
 		}
+		req.Trail = new(certs.Trail)
+		a.record.Query, a.record.Trust = req.Query, g.trust
 		return g.suite.Verify(ctx, a.record.Evidence, req)
 	})
 

@@ -28,6 +28,7 @@ import (
 	"github.com/attestgate/attestgate/certs"
 	"github.com/attestgate/attestgate/gateway/internal/disk"
 	"github.com/attestgate/attestgate/gateway/keys"
+	"github.com/attestgate/attestgate/gateway/ledger"
 	"github.com/attestgate/attestgate/gateway/store"
 	"github.com/attestgate/attestgate/gateway/token"
 	"github.com/attestgate/attestgate/policy"
@@ -58,8 +59,10 @@ type Gateway struct {
 	signer   *token.Signer
 	store    *store.Store
 	suite    *suite.Suite
+	trust    []byte // as events record it
 	cache    *certs.Cache
 	queue    *queue
+	intake   *intake
 	reviews  reviews
 	contacts contacts
 
@@ -87,6 +90,7 @@ func Open(ctx context.Context, dir string, config Config, options Options) (_ *G
 		g.now = time.Now
 	}
 	g.queue, g.reviews.due = newQueue(config.Limits.Queue), make(chan struct{}, 1)
+	g.intake = newIntake()
 	g.contacts.started = g.now()
 	defer func() {
 		if err != nil {
@@ -142,7 +146,7 @@ func (g *Gateway) openFolder(ctx context.Context, dir string) error {
 		return fmt.Errorf("%s: %w", dir, err)
 	}
 	g.closers = append(g.closers, lock.Close)
-	if g.store, err = store.Open(ctx, filepath.Join(dir, databaseFile)); err != nil {
+	if g.store, err = store.Open(ctx, filepath.Join(dir, databaseFile), g.keys.Ledger); err != nil {
 		return err
 	}
 	g.writer, g.closers = g.store, append(g.closers, g.store.Close)
@@ -162,10 +166,14 @@ func (g *Gateway) openSuite(ctx context.Context) error {
 		return err
 	}
 	g.closers = append(g.closers, func() error { g.cache.Close(); return nil })
-	g.suite, err = suite.New(suite.Config{
+	config := suite.Config{
 		Trust: certs.Anchors{Certificates: g.keys.SimulationRoots}, TPMTrust: tpmTrust,
 		Cache: g.cache, Vendors: g.config.Vendors, Offline: g.config.Offline,
-	})
+	}
+	if g.trust, err = ledger.MarshalTrust(config, g.config.Revocation); err != nil {
+		return err
+	}
+	g.suite, err = suite.New(config)
 	return err
 }
 

@@ -29,6 +29,7 @@ const (
 	CredentialFile = "admin.credential"
 	CAFile         = "ca.pem"
 	NodeCAFile     = "node-ca.pem"
+	LedgerKeyFile  = "ledger.pub"
 	keysFile       = "keys.json"
 	databaseFile   = "attestgate.db"
 )
@@ -92,7 +93,7 @@ func Init(ctx context.Context, dir string, setup Setup) (err error) {
 		}
 	}
 	files[databaseFile] = nil
-	db, err := store.Create(ctx, filepath.Join(dir, databaseFile))
+	db, err := store.Create(ctx, filepath.Join(dir, databaseFile), k.Ledger)
 	if err != nil {
 		return err
 	}
@@ -134,6 +135,7 @@ func prepare(setup Setup) (files map[string][]byte, k *keys.Keys, credential sto
 
 	credential, text := newSecret(k, store.Secret{Role: store.Admin, CreatedAt: time.Now()})
 	files = map[string][]byte{CredentialFile: []byte(text + "\n"), CAFile: certificatePEM(k.GatewayCA().Raw), NodeCAFile: certificatePEM(k.NodeCA().Raw)}
+	files[LedgerKeyFile] = []byte(k.Ledger.String() + "\n")
 	sources := setup.TPMTrust
 	setup.TPMTrust = nil
 	for i, source := range sources {

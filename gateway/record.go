@@ -42,7 +42,9 @@ const (
 
 // event returns a new event. The caller holds g.mu.
 func (g *Gateway) event(kind, node, actor string) store.Event {
-	return store.Event{ID: rand.Text(), At: g.now(), Kind: kind, Node: node, Actor: actor, Policy: g.policy.Digest()}
+	e := store.Event{ID: rand.Text(), At: g.now(), Kind: kind, Node: node, Actor: actor, Policy: g.policy.Digest()}
+	g.locate(&e, g.nodes[node])
+	return e
 }
 
 func errStore() *api.Problem {
@@ -73,6 +75,7 @@ func (g *Gateway) update(ctx context.Context, decide func(*store.Change) error, 
 	if refusal != nil {
 		change = store.Change{}
 	}
+	g.locateAll(change)
 	for _, n := range slices.Concat(change.Nodes, change.Attested) {
 		before[n.Name] = g.nodes[n.Name]
 	}

@@ -213,6 +213,61 @@ paths:
                 $ref: "#/components/schemas/JoinToken"
         default:
           $ref: "#/components/responses/Problem"
+  /v1/admin/ledger/checkpoint:
+    get:
+      summary: The log's key and signed heads
+      security:
+      - credential: []
+      responses:
+        "200":
+          description: Success
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Checkpoints"
+        default:
+          $ref: "#/components/responses/Problem"
+  /v1/admin/ledger/receipts/{id}:
+    get:
+      summary: The records with an id, with their proofs
+      security:
+      - credential: []
+      parameters:
+      - name: id
+        in: path
+        required: true
+        schema:
+          type: string
+      responses:
+        "200":
+          description: Success
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Receipts"
+        default:
+          $ref: "#/components/responses/Problem"
+  /v1/admin/ledger/runs:
+    get:
+      summary: Each key's runs, with their gaps
+      security:
+      - credential: []
+      parameters:
+      - name: node
+        in: query
+        schema:
+          type: string
+      responses:
+        "200":
+          description: Success
+          content:
+            application/json:
+              schema:
+                items:
+                  $ref: "#/components/schemas/Run"
+                type: array
+        default:
+          $ref: "#/components/responses/Problem"
   /v1/admin/models:
     get:
       summary: List the versions of models
@@ -652,6 +707,26 @@ paths:
                 $ref: "#/components/schemas/Ready"
         default:
           $ref: "#/components/responses/Problem"
+  /v1/receipts:
+    post:
+      summary: Record signed batches of receipts
+      security:
+      - node: []
+        proof: []
+      requestBody:
+        content:
+          application/json:
+            schema:
+              $ref: "#/components/schemas/Upload"
+      responses:
+        "200":
+          description: Success
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Uploaded"
+        default:
+          $ref: "#/components/responses/Problem"
   /v1/renewals:
     post:
       summary: Renew within the lease
@@ -891,6 +966,18 @@ components:
       - kind
       - nodes
       description: A Change is one event of the stream at /v1/events.
+    Checkpoints:
+      properties:
+        key:
+          type: string
+          description: Key is the log's verifier key.
+        latest:
+          $ref: "#/components/schemas/ledger.Checkpoint"
+      type: object
+      required:
+      - key
+      - latest
+      description: Checkpoints are the signed heads of a gateway's log.
     Collateral:
       properties:
         key:
@@ -1464,6 +1551,34 @@ components:
       - code
       - detail
       description: A Problem is an error as RFC 9457 writes it.
+    ProvenRecord:
+      properties:
+        content:
+          $ref: "#/components/schemas/receipt.Record"
+          description: Content and Logged are the record and its leaf, decoded for people.
+        logged:
+          $ref: "#/components/schemas/ledger.Leaf"
+        index:
+          type: integer
+        leaf:
+          type: string
+          contentEncoding: base64
+        batch:
+          $ref: "#/components/schemas/receipt.Signed"
+        inclusion:
+          $ref: "#/components/schemas/receipt.Inclusion"
+        proof:
+          $ref: "#/components/schemas/ledger.Proof"
+      type: object
+      required:
+      - content
+      - logged
+      - index
+      - leaf
+      - batch
+      - inclusion
+      - proof
+      description: A ProvenRecord is a record with every link up to a checkpoint.
     Ready:
       properties:
         pool:
@@ -1477,6 +1592,37 @@ components:
       - pool
       - nodes
       description: Ready lists the nodes of a pool that may take new requests, by name.
+    Receipts:
+      properties:
+        records:
+          items:
+            $ref: "#/components/schemas/ProvenRecord"
+          type: array
+        more:
+          type: boolean
+          description: More is set if so many records claim the id that some are left out.
+        checkpoint:
+          $ref: "#/components/schemas/ledger.Checkpoint"
+      type: object
+      required:
+      - records
+      - checkpoint
+      description: Receipts are the records with one id.
+    RefusedBatch:
+      properties:
+        index:
+          type: integer
+          description: Index is its place in the upload.
+        code:
+          type: string
+        detail:
+          type: string
+      type: object
+      required:
+      - index
+      - code
+      - detail
+      description: A RefusedBatch is one that this gateway will never accept.
     Release:
       properties:
         name:
@@ -1519,6 +1665,42 @@ components:
       - manifest
       - key
       description: A Release gives a node what it needs to open a version.
+    Run:
+      properties:
+        node:
+          type: string
+        key:
+          type: string
+          description: Key is the thumbprint of the node's signing key.
+        run:
+          type: integer
+        missing_runs:
+          type: integer
+          description: MissingRuns counts the key's runs just before this one of which the log has nothing.
+        batches:
+          type: integer
+          description: Batches is 0 for an admitted key that has sent none.
+        records:
+          type: integer
+        gaps:
+          items:
+            $ref: "#/components/schemas/ledger.Gap"
+          type: array
+        closed:
+          type: boolean
+          description: Closed is set if the last batch is a closing one. Otherwise the tail is unknown.
+        running:
+          type: boolean
+          description: Running is set for the open last run of a key that holds a lease, whose tail is yet to come.
+      type: object
+      required:
+      - node
+      - key
+      - run
+      - batches
+      - records
+      - closed
+      description: A Run is one start of an agent under one key.
     Skipped:
       properties:
         name:
@@ -1592,6 +1774,24 @@ components:
       - evidence_age_seconds
       - lease_left_seconds
       description: Standing is what a node learns by watching.
+    Upload:
+      properties:
+        batches:
+          items:
+            $ref: "#/components/schemas/receipt.Batch"
+          type: array
+      type: object
+      required:
+      - batches
+      description: An Upload carries signed batches to the ledger.
+    Uploaded:
+      properties:
+        refused:
+          items:
+            $ref: "#/components/schemas/RefusedBatch"
+          type: array
+      type: object
+      description: Uploaded says that every batch of an upload is durable, except those refused.
     VendorHealth:
       properties:
         name:
@@ -1657,6 +1857,328 @@ components:
       - column
       - message
       description: A Mistake is one thing wrong with a YAML file.
+    ledger.Checkpoint:
+      properties:
+        origin:
+          type: string
+        size:
+          type: integer
+        root:
+          $ref: "#/components/schemas/receipt.Hash"
+        simulated:
+          type: boolean
+        cosignatures:
+          items:
+            $ref: "#/components/schemas/ledger.Cosignature"
+          type: array
+          description: Cosignatures are those of the witnesses that it was opened with.
+        note:
+          type: string
+          description: Note is the checkpoint as signed.
+      type: object
+      required:
+      - origin
+      - size
+      - root
+      - note
+      description: A Checkpoint is a tree's size and root, whose signature has been checked.
+    ledger.Cosignature:
+      properties:
+        witness:
+          type: string
+        at:
+          type: string
+          format: date-time
+      type: object
+      required:
+      - witness
+      - at
+      description: A Cosignature says when a witness found a checkpoint consistent with all that it had seen of the log.
+    ledger.Gap:
+      properties:
+        before:
+          type: integer
+          description: Before is the batch's number, and Sequence that of its first record.
+        sequence:
+          type: integer
+        missing_batches:
+          type: integer
+          description: These were signed and have not arrived.
+        missing_records:
+          type: integer
+        lost:
+          type: integer
+          description: Lost counts records that the agent says it could not keep.
+        broken:
+          type: boolean
+          description: "Broken is set if the batch contradicts the one before: by its link, by its sequence numbers, or by coming after a closing one."
+      type: object
+      required:
+      - before
+      - sequence
+      description: A Gap is something amiss just before a batch.
+    ledger.Leaf:
+      properties:
+        format:
+          type: integer
+        kind:
+          type: string
+        at_ns:
+          type: integer
+          description: At is on the gateway's clock, in nanoseconds since 1970.
+        node:
+          type: string
+        jurisdiction:
+          type: string
+        digest:
+          $ref: "#/components/schemas/receipt.Hash"
+          description: Digest is the [EventDigest] or the [BatchDigest].
+        salt:
+          type: string
+          contentEncoding: base64
+          description: Salt keeps a leaf from being guessed from its hash.
+        late:
+          type: boolean
+          description: Late marks a batch that came when its key was not current or held no lease.
+      type: object
+      required:
+      - format
+      - kind
+      - at_ns
+      - digest
+      - salt
+      description: A Leaf is what the log holds of an event or a batch.
+    ledger.Proof:
+      items:
+        $ref: "#/components/schemas/receipt.Hash"
+      type: array
+      description: A Proof is an RFC 6962 proof of inclusion or of consistency.
+    receipt.Anchor:
+      properties:
+        chain:
+          $ref: "#/components/schemas/receipt.Hash"
+          description: Chain is shared by the anchors of one request.
+        phase:
+          type: string
+        receipt:
+          $ref: "#/components/schemas/uuid.UUID"
+          description: Receipt is that of the request in which the phase ran on this node, if any.
+        basis:
+          type: string
+        protocol:
+          type: string
+          description: Protocol names the fields in which a [Handle] was seen.
+        outcome:
+          type: string
+          description: The phase says which one of these is set. Prefill and decode have an outcome.
+        routing:
+          $ref: "#/components/schemas/receipt.Routing"
+        transfer:
+          $ref: "#/components/schemas/receipt.Transfer"
+        counts:
+          $ref: "#/components/schemas/receipt.Counts"
+      type: object
+      required:
+      - chain
+      - phase
+      - basis
+      description: An Anchor is a node's word on one phase.
+    receipt.Batch:
+      properties:
+        header:
+          type: string
+          contentEncoding: base64
+          description: Header is a [Header] in CBOR.
+        signature:
+          type: string
+          contentEncoding: base64
+          description: Signature is ECDSA, in ASN.1, of the [Signed.Digest].
+        key:
+          type: string
+          contentEncoding: base64
+          description: Key is the node's signing key, as an uncompressed point of P-256.
+        entitlement:
+          type: string
+        records:
+          items:
+            type: string
+            contentEncoding: base64
+          type: array
+          description: Records are as [Record.Marshal] wrote them.
+      type: object
+      required:
+      - header
+      - signature
+      - key
+      - entitlement
+      - records
+      description: A Batch is records under one signature.
+    receipt.Counts:
+      properties:
+        drafted:
+          type: integer
+          description: Drafted counts the tokens proposed, Accepted those that verification kept, and Steps the passes of verification.
+        accepted:
+          type: integer
+        steps:
+          type: integer
+      type: object
+      description: Counts are an engine's figures on speculative decoding.
+    receipt.Hash:
+      items:
+        type: integer
+      type: array
+      maxItems: 32
+      minItems: 32
+      description: A Hash is a SHA-256 or an HMAC of its size.
+    receipt.Inclusion:
+      properties:
+        record:
+          type: string
+          contentEncoding: base64
+        index:
+          type: integer
+        path:
+          items:
+            $ref: "#/components/schemas/receipt.Hash"
+          type: array
+      type: object
+      required:
+      - record
+      - index
+      - path
+      description: An Inclusion is one record with the proof that it is in a batch.
+    receipt.Receipt:
+      properties:
+        outcome:
+          type: string
+        status:
+          type: integer
+          description: Status is the HTTP status that the caller was sent, if any.
+        first_byte_ns:
+          type: integer
+          description: FirstByte is when the response's body began, in nanoseconds since 1970.
+        prompt_tokens:
+          type: integer
+          description: The counts are the engine's, and are absent if it gave none.
+        output_tokens:
+          type: integer
+        request_commitment:
+          $ref: "#/components/schemas/receipt.Hash"
+          description: Request and Response are commitments under the caller's [Salt].
+        response_commitment:
+          $ref: "#/components/schemas/receipt.Hash"
+      type: object
+      required:
+      - outcome
+      - prompt_tokens
+      - output_tokens
+      - request_commitment
+      - response_commitment
+      description: A Receipt describes one request.
+    receipt.Record:
+      properties:
+        id:
+          $ref: "#/components/schemas/uuid.UUID"
+        sequence:
+          type: integer
+          description: Sequence counts the records of one run of an agent from 0, as they end.
+        start_ns:
+          type: integer
+          description: The times are the node's, in nanoseconds since 1970.
+        end_ns:
+          type: integer
+        node:
+          type: string
+        jurisdiction:
+          type: string
+        state:
+          type: string
+        verdict_digest:
+          $ref: "#/components/schemas/receipt.Hash"
+          description: Verdict is the entitlement's verdict_digest.
+        model:
+          type: string
+          description: Model is NAME@VERSION and Weights its digest, if the agent opened the weights. Otherwise Model is what the engine calls itself, if anything.
+        weights_digest:
+          $ref: "#/components/schemas/receipt.Hash"
+        receipt:
+          $ref: "#/components/schemas/receipt.Receipt"
+          description: Exactly one of these is set.
+        anchor:
+          $ref: "#/components/schemas/receipt.Anchor"
+      type: object
+      required:
+      - id
+      - sequence
+      - start_ns
+      - end_ns
+      - node
+      - jurisdiction
+      - state
+      - verdict_digest
+      description: A Record is a receipt or an anchor, with what the two have in common.
+    receipt.Routing:
+      properties:
+        prefill:
+          type: string
+        decode:
+          type: string
+        rule:
+          type: string
+          description: Rule is the router's name for why it chose them.
+      type: object
+      required:
+      - prefill
+      - decode
+      description: Routing is a router's choice of nodes.
+    receipt.Signed:
+      properties:
+        header:
+          type: string
+          contentEncoding: base64
+          description: Header is a [Header] in CBOR.
+        signature:
+          type: string
+          contentEncoding: base64
+          description: Signature is ECDSA, in ASN.1, of the [Signed.Digest].
+        key:
+          type: string
+          contentEncoding: base64
+          description: Key is the node's signing key, as an uncompressed point of P-256.
+        entitlement:
+          type: string
+      type: object
+      required:
+      - header
+      - signature
+      - key
+      - entitlement
+      description: Signed is a batch less its records.
+    receipt.Transfer:
+      properties:
+        end:
+          type: string
+        from:
+          type: string
+        to:
+          type: string
+        data_class:
+          type: string
+        sent_digest:
+          $ref: "#/components/schemas/receipt.Hash"
+          description: "Sent and Received are the cache's digest at each end, salted with the chain's secret: a cache follows from its prompt, so a bare digest would confirm a guess. The receiver has Sent on the sender's signed word."
+        received_digest:
+          $ref: "#/components/schemas/receipt.Hash"
+        answers:
+          $ref: "#/components/schemas/uuid.UUID"
+          description: Answers is the id of the sender's anchor, in the receiver's.
+        refusal:
+          type: string
+      type: object
+      required:
+      - end
+      description: A Transfer is what one end knows of a KV cache's way.
     server.status:
       properties:
         status:
@@ -1766,6 +2288,12 @@ components:
       required:
       - keys
       description: A KeySet is a JWKS document.
+    uuid.UUID:
+      items:
+        type: integer
+      type: array
+      maxItems: 16
+      minItems: 16
     verifiers.AzureEvidence:
       properties:
         hcl_report:

@@ -21,6 +21,7 @@ import (
 	"slices"
 
 	"github.com/attestgate/attestgate/certs"
+	"github.com/attestgate/attestgate/gateway/ledger"
 	"github.com/attestgate/attestgate/verifiers/input"
 )
 
@@ -30,20 +31,24 @@ const format = "attestgate-keys/1"
 type Keys struct {
 	// Token signs entitlements and appraisals.
 	Token *ecdsa.PrivateKey
+	// Ledger signs checkpoints.
+	Ledger *ledger.Signer
 	// SimulationRoots are set only for a gateway that was initialised for
 	// simulation. They are kept with the keys, so that no setting can make keys
 	// that have vouched for simulators pass for a real gateway's.
 	SimulationRoots []*x509.Certificate
 
-	secret            []byte
-	gatewayCA, nodeCA authority
+	secret, ledgerSeed []byte
+	gatewayCA, nodeCA  authority
 }
 
-// file is the stored form. Keys are PKCS #8 and certificates DER.
+// file is the stored form. Keys are PKCS #8, except that the ledger's is an Ed25519
+// seed, and certificates DER.
 type file struct {
 	Format          string   `json:"format"`
 	Secret          []byte   `json:"secret"`
 	TokenKey        []byte   `json:"token_key"`
+	LedgerKey       []byte   `json:"ledger_key"`
 	GatewayCAKey    []byte   `json:"gateway_ca_key"`
 	GatewayCA       []byte   `json:"gateway_ca"`
 	NodeCAKey       []byte   `json:"node_ca_key"`
@@ -55,7 +60,9 @@ type file struct {
 func Generate(simulationRoots []*x509.Certificate) (*Keys, error) {
 	k := &Keys{SimulationRoots: simulationRoots, secret: make([]byte, 32)}
 	rand.Read(k.secret)
-	var errs [3]error
+	seed := make([]byte, 32)
+	rand.Read(seed)
+	errs := [4]error{3: k.setLedger(seed)}
 	k.Token, errs[0] = ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	k.gatewayCA, errs[1] = newAuthority(k.subject("attestgate gateway CA"))
 	k.nodeCA, errs[2] = newAuthority(k.subject("attestgate node CA"))
@@ -75,7 +82,7 @@ func (k *Keys) MAC(purpose string, parts ...[]byte) []byte {
 
 // Marshal returns the keys' stored form.
 func (k *Keys) Marshal() ([]byte, error) {
-	f := file{Format: format, Secret: k.secret, GatewayCA: k.gatewayCA.certificate.Raw, NodeCA: k.nodeCA.certificate.Raw}
+	f := file{Format: format, Secret: k.secret, LedgerKey: k.ledgerSeed, GatewayCA: k.gatewayCA.certificate.Raw, NodeCA: k.nodeCA.certificate.Raw}
 	var errs [3]error
 	f.TokenKey, errs[0] = x509.MarshalPKCS8PrivateKey(k.Token)
 	f.GatewayCAKey, errs[1] = x509.MarshalPKCS8PrivateKey(k.gatewayCA.key)
@@ -126,6 +133,9 @@ func Parse(data []byte) (*Keys, error) {
 		if !slices.Equal(subject.OrganizationalUnit, k.subject("").OrganizationalUnit) {
 			return nil, errors.New("simulation roots were added or removed after the keys were made")
 		}
+	}
+	if err := k.setLedger(f.LedgerKey); err != nil {
+		return nil, err
 	}
 	return k, nil
 }

@@ -40,7 +40,7 @@ func (s *server) routes() []route {
 	// Both stay 200 while vendors or the database are down: the gateway still
 	// renews from memory, and a restart would lose that.
 	alive := public(func() status { return status{"ok"} })
-	return []route{
+	return append([]route{
 		{get, "/livez", "The gateway is running", alive},
 		{get, "/readyz", "The gateway is answering", alive},
 		{get, "/v1/health", "Breakers, collateral, leases and holds", public(g.Health)},
@@ -139,7 +139,7 @@ func (s *server) routes() []route {
 		{post, "/v1/admin/collateral/imports", "Verify and load collateral", admin(s, func(r *http.Request, a gateway.Admin, file suite.CollateralFile) (api.Imported, error) {
 			return g.ImportCollateral(r.Context(), a, file)
 		}, bulky)},
-	}
+	}, s.ledgerRoutes()...)
 }
 
 func openAPI(w http.ResponseWriter, _ *http.Request) {

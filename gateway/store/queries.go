@@ -2,9 +2,7 @@ package store
 
 import (
 	"context"
-	"crypto/sha256"
 	"database/sql"
-	"encoding/hex"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -12,6 +10,7 @@ import (
 	"time"
 
 	"github.com/attestgate/attestgate/certs"
+	"github.com/attestgate/attestgate/gateway/ledger"
 	"github.com/attestgate/attestgate/verifiers"
 )
 
@@ -20,17 +19,31 @@ var ErrSpent = errors.New("the challenge was used before")
 
 // A writer runs statements until one fails.
 type writer struct {
-	tx  *sql.Tx
-	err error
+	tx       *sql.Tx
+	err      error
+	prepared map[string]*sql.Stmt
+	signer   *ledger.Signer
+	// tree is nil until the log is locked.
+	tree *ledger.Tree
+}
+
+func (w *writer) prepare(ctx context.Context, query string) *sql.Stmt {
+	if w.err == nil && w.prepared[query] == nil {
+		w.prepared[query], w.err = w.tx.PrepareContext(ctx, query) //nolint:sqlclosecheck // The transaction closes it.
+	}
+	return w.prepared[query]
 }
 
 // exec returns the number of rows changed.
 func (w *writer) exec(ctx context.Context, query string, args ...any) (n int64) {
+	statement := w.prepare(ctx, query) //nolint:sqlclosecheck // The transaction closes it.
 	if w.err != nil {
 		return 0
 	}
 	var result sql.Result
-	if result, w.err = w.tx.ExecContext(ctx, query, args...); w.err == nil {
+	// The transaction already ends with its context, and watching that again for each
+	// statement costs the driver a goroutine.
+	if result, w.err = statement.ExecContext(context.WithoutCancel(ctx), args...); w.err == nil {
 		n, w.err = result.RowsAffected()
 	}
 	return n
@@ -47,8 +60,9 @@ func (s *Store) write(ctx context.Context, statements func(*writer)) error {
 	if err != nil {
 		return err
 	}
-	w := &writer{tx: tx}
-	if statements(w); w.err != nil {
+	w := &writer{tx: tx, prepared: map[string]*sql.Stmt{}, signer: s.signer}
+	statements(w)
+	if w.seal(ctx); w.err != nil {
 		_ = tx.Rollback() // the first error is the one to report
 		return w.err
 	}
@@ -62,15 +76,10 @@ func nanos(t time.Time) int64 {
 	return t.UnixNano()
 }
 
-func digest(data []byte) string {
-	sum := sha256.Sum256(data)
-	return hex.EncodeToString(sum[:])
-}
-
 // Digest returns the digest by which evidence is stored.
 func Digest(e *verifiers.Evidence) (string, error) {
 	data, err := json.Marshal(e)
-	return digest(data), err
+	return ledger.BlobDigest(data), err
 }
 
 // Commit makes a change durable. After an error it may or may not have landed.
@@ -99,23 +108,27 @@ func (s *Store) Commit(ctx context.Context, c Change) error {
 		for _, m := range c.Models {
 			w.exec(ctx, `INSERT INTO models VALUES ($1, $2, $3) ON CONFLICT (name, version) DO UPDATE SET record = $3`, m.Name, m.Ref.Version, encode(w, m))
 		}
+		blobs := ledger.Blobs{}
 		if c.Policy != "" {
+			blobs.Add([]byte(c.Policy))
 			w.exec(ctx, `INSERT INTO policies (source) VALUES ($1)`, c.Policy)
 		}
 		for _, e := range c.Events {
-			if e.Attestation != nil {
-				e.Attestation = new(*e.Attestation)
-				data := encode(w, e.Attestation.Evidence)
-				e.Attestation.Digest = digest([]byte(data))
-				w.exec(ctx, `INSERT INTO evidence VALUES ($1, $2) ON CONFLICT DO NOTHING`, e.Attestation.Digest, data)
-			}
-			w.exec(ctx, `INSERT INTO events (id, node, record) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING`, e.ID, e.Node, encode(w, e))
+			w.event(ctx, e, blobs)
 		}
+		w.batches(ctx, c.Batches, blobs)
+		w.blobs(ctx, blobs)
 	})
 }
 
-// query reads rows of one number and one text.
-func query[T any](ctx context.Context, db *sql.DB, read func(int64, []byte) (T, error), statement string, args ...any) ([]T, error) {
+// A querier is a database or a transaction.
+type querier interface {
+	QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error)
+	QueryRowContext(ctx context.Context, query string, args ...any) *sql.Row
+}
+
+// scan returns what read makes of each row.
+func scan[T any](ctx context.Context, db querier, read func(*sql.Rows) (T, error), statement string, args ...any) ([]T, error) {
 	rows, err := db.QueryContext(ctx, statement, args...)
 	if err != nil {
 		return nil, err
@@ -123,18 +136,25 @@ func query[T any](ctx context.Context, db *sql.DB, read func(int64, []byte) (T, 
 	defer rows.Close()
 	var all []T
 	for rows.Next() {
-		var number int64
-		var text []byte
-		if err := rows.Scan(&number, &text); err != nil {
-			return nil, err
-		}
-		value, err := read(number, text)
+		value, err := read(rows)
 		if err != nil {
 			return nil, err
 		}
 		all = append(all, value)
 	}
 	return all, rows.Err()
+}
+
+// query reads rows of one number and one text.
+func query[T any](ctx context.Context, db querier, read func(int64, []byte) (T, error), statement string, args ...any) ([]T, error) {
+	return scan(ctx, db, func(rows *sql.Rows) (value T, err error) {
+		var number int64
+		var text []byte
+		if err := rows.Scan(&number, &text); err != nil {
+			return value, err
+		}
+		return read(number, text)
+	}, statement, args...)
 }
 
 func decode[T any](_ int64, text []byte) (record T, err error) {
@@ -169,7 +189,7 @@ func (s *Store) Load(ctx context.Context) (State, error) {
 		if n.Pass == nil {
 			continue
 		}
-		found, err := query(ctx, s.db, decode[*verifiers.Evidence], `SELECT 0, data FROM evidence WHERE digest = $1`, n.Pass.EvidenceDigest)
+		found, err := query(ctx, s.db, decode[*verifiers.Evidence], `SELECT 0, data FROM blobs WHERE digest = $1`, n.Pass.EvidenceDigest)
 		if err != nil {
 			return state, err
 		}
@@ -183,7 +203,7 @@ func (s *Store) Load(ctx context.Context) (State, error) {
 
 // Events returns a node's last events, at most limit, oldest first.
 func (s *Store) Events(ctx context.Context, node string, limit int) ([]Event, error) {
-	events, err := query(ctx, s.db, decode[Event], `SELECT 0, record FROM events WHERE node = $1 ORDER BY sequence DESC LIMIT $2`, node, limit)
+	events, err := query(ctx, s.db, decode[Event], `SELECT 0, record FROM events WHERE node = $1 ORDER BY place DESC LIMIT $2`, node, limit)
 	slices.Reverse(events)
 	return events, err
 }

@@ -3,6 +3,9 @@ package store
 import (
 	"time"
 
+	"github.com/attestgate/attestgate/certs"
+	"github.com/attestgate/attestgate/gateway/ledger"
+	"github.com/attestgate/attestgate/gateway/ledger/receipt"
 	"github.com/attestgate/attestgate/gateway/weights"
 	"github.com/attestgate/attestgate/verifiers"
 )
@@ -126,6 +129,9 @@ type Event struct {
 	At   time.Time `json:"at"`
 	Kind string    `json:"kind"`
 	Node string    `json:"node,omitempty"`
+	// Pool and Jurisdiction are the node's at the time.
+	Pool         string `json:"pool,omitempty"`
+	Jurisdiction string `json:"jurisdiction,omitempty"`
 	// Actor is the id of the secret that caused the change, if one did.
 	Actor string `json:"actor,omitempty"`
 	// Subject is the id of the join token that changed, or the thumbprint of the
@@ -137,6 +143,14 @@ type Event struct {
 	Model    *weights.Version    `json:"model,omitempty"`
 	// Attestation is set if evidence caused the change.
 	Attestation *Attestation `json:"attestation,omitempty"`
+	Conflict    *Conflict    `json:"conflict,omitempty"`
+}
+
+// A Conflict is a key's second batch for one run and number.
+type Conflict struct {
+	// Holder is the index of the first.
+	Holder int64          `json:"holder"`
+	Batch  receipt.Signed `json:"batch"`
 }
 
 // An Attestation is what it takes to verify an event's evidence again.
@@ -149,6 +163,11 @@ type Attestation struct {
 	// Commit sets it from Evidence, which is not read back.
 	Digest   string              `json:"evidence"`
 	Evidence *verifiers.Evidence `json:"-"`
+	// Commit likewise sets Basis from the verification's Query, with its trail, and
+	// from Trust, which [ledger.MarshalTrust] wrote.
+	Basis *ledger.Basis `json:"basis,omitempty"`
+	Query certs.Query   `json:"-"`
+	Trust []byte        `json:"-"`
 }
 
 // A Challenge is one that has been used.
@@ -170,6 +189,8 @@ type Change struct {
 	// Spent makes the change fail with [ErrSpent] if it was spent before.
 	Spent  *Challenge
 	Events []Event
+	// Batches are added to the log after the events, unless they are in it.
+	Batches []*Batch
 	// Now is the time by which spent challenges are forgotten.
 	Now time.Time
 }

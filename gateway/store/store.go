@@ -1,12 +1,13 @@
 // Package store keeps a gateway's state in an embedded SQLite database.
 //
 // A change and the events that explain it are one transaction, on disk before
-// Commit returns.
+// Commit returns. The same transaction appends them to the ledger and signs it.
 //
 // # Trust
 //
 // Whoever can write the database can approve nodes, lift revocations and
-// replace the policy. It holds no private key and no usable secret.
+// replace the policy, but cannot change the ledger unseen, short of putting back
+// an earlier one. It holds no private key and no usable secret.
 package store
 
 import (
@@ -22,6 +23,8 @@ import (
 
 	"github.com/pressly/goose/v3"
 	_ "modernc.org/sqlite" // the driver, which needs no cgo
+
+	"github.com/attestgate/attestgate/gateway/ledger"
 )
 
 //go:embed migrations/*.sql
@@ -29,11 +32,16 @@ var migrations embed.FS
 
 // A Store is an open database. It is safe for concurrent use.
 type Store struct {
-	db *sql.DB
+	db     *sql.DB
+	signer *ledger.Signer
+	log    *Log
 }
 
+// Log returns the ledger, for reading.
+func (s *Store) Log() *Log { return s.log }
+
 // Create makes a new database. It refuses to replace a file.
-func Create(ctx context.Context, path string) (*Store, error) {
+func Create(ctx context.Context, path string, signer *ledger.Signer) (*Store, error) {
 	f, err := os.OpenFile(path, os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
 		return nil, err
@@ -41,11 +49,11 @@ func Create(ctx context.Context, path string) (*Store, error) {
 	if err := f.Close(); err != nil {
 		return nil, err
 	}
-	return connect(ctx, path, true)
+	return connect(ctx, path, signer, true)
 }
 
 // Open opens a database that Create made, and migrates it to this release.
-func Open(ctx context.Context, path string) (*Store, error) {
+func Open(ctx context.Context, path string, signer *ledger.Signer) (*Store, error) {
 	info, err := os.Stat(path)
 	if err != nil {
 		return nil, err
@@ -53,20 +61,33 @@ func Open(ctx context.Context, path string) (*Store, error) {
 	if info.Size() == 0 {
 		return nil, fmt.Errorf("the database %s is empty; restore it from a backup", path)
 	}
-	return connect(ctx, path, false)
+	return connect(ctx, path, signer, false)
 }
 
-func connect(ctx context.Context, path string, fresh bool) (*Store, error) {
+// maxReaders bounds the connections that read the ledger.
+const maxReaders = 4
+
+func dial(path string, settings url.Values) (*sql.DB, error) {
 	absolute, err := filepath.Abs(path)
 	if err != nil {
 		return nil, err
 	}
-	address := url.URL{Scheme: "file", Path: absolute, RawQuery: url.Values{
-		"mode":    {"rw"},
-		"_txlock": {"immediate"},
-		"_pragma": {"busy_timeout(2000)", "synchronous(FULL)"},
-	}.Encode()}
-	db, err := sql.Open("sqlite", address.String())
+	address := url.URL{Scheme: "file", Path: absolute, RawQuery: settings.Encode()}
+	return sql.Open("sqlite", address.String())
+}
+
+func openLog(path string, key ledger.Key) (*Log, error) {
+	db, err := dial(path, url.Values{"mode": {"ro"}, "_pragma": {"busy_timeout(2000)"}})
+	if err != nil {
+		return nil, err
+	}
+	db.SetMaxOpenConns(maxReaders)
+	db.SetMaxIdleConns(maxReaders)
+	return &Log{db: db, key: key, archive: filepath.Join(filepath.Dir(path), "archive")}, nil
+}
+
+func connect(ctx context.Context, path string, signer *ledger.Signer, fresh bool) (*Store, error) {
+	db, err := dial(path, url.Values{"mode": {"rw"}, "_txlock": {"immediate"}, "_pragma": {"busy_timeout(2000)", "synchronous(FULL)"}})
 	if err != nil {
 		return nil, err
 	}
@@ -77,10 +98,20 @@ func connect(ctx context.Context, path string, fresh bool) (*Store, error) {
 	if err == nil {
 		err = migrate(ctx, db)
 	}
+	s := &Store{db: db, signer: signer}
+	if err == nil && fresh {
+		err = s.write(ctx, func(w *writer) {
+			w.tree = new(ledger.Tree)
+			w.exec(ctx, `INSERT INTO log_head VALUES ('')`)
+		})
+	}
+	if err == nil {
+		s.log, err = openLog(path, signer.Key)
+	}
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("the database %s: %w", path, err), db.Close())
 	}
-	return &Store{db}, nil
+	return s, nil
 }
 
 // recognise keeps another program's database from being migrated into an empty
@@ -119,4 +150,4 @@ func migrate(ctx context.Context, db *sql.DB) error {
 }
 
 // Close closes the database.
-func (s *Store) Close() error { return s.db.Close() }
+func (s *Store) Close() error { return errors.Join(s.log.db.Close(), s.db.Close()) }

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/attestgate/attestgate/certs"
+	"github.com/attestgate/attestgate/gateway/ledger"
 	"github.com/attestgate/attestgate/verifiers"
 )
 
@@ -32,10 +33,17 @@ func equal[T any](t *testing.T, what string, got, want T) {
 	}
 }
 
+func signer(t *testing.T) *ledger.Signer {
+	t.Helper()
+	s, err := ledger.NewSigner(make([]byte, 32), true)
+	check(t, err)
+	return s
+}
+
 func create(t *testing.T) (*Store, string) {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), "odd ?#%name.db")
-	s, err := Create(t.Context(), path)
+	s, err := Create(t.Context(), path, signer(t))
 	check(t, err)
 	t.Cleanup(func() { check(t, s.Close()) })
 	return s, path
@@ -44,7 +52,7 @@ func create(t *testing.T) (*Store, string) {
 func reopen(t *testing.T, s *Store, path string) *Store {
 	t.Helper()
 	check(t, s.Close())
-	s, err := Open(t.Context(), path)
+	s, err := Open(t.Context(), path, signer(t))
 	check(t, err)
 	t.Cleanup(func() { check(t, s.Close()) })
 	return s
@@ -150,7 +158,7 @@ func TestOpenRefusesAndLeavesUntouched(t *testing.T) {
 	}
 	for want, write := range map[string]func(*testing.T, string){
 		"from a newer release": func(t *testing.T, path string) {
-			s, err := Create(t.Context(), path)
+			s, err := Create(t.Context(), path, signer(t))
 			check(t, err)
 			check(t, s.Close())
 			run(t, path, `INSERT INTO goose_db_version (version_id, is_applied) VALUES (9999, true); PRAGMA journal_mode = DELETE`)
@@ -166,7 +174,7 @@ func TestOpenRefusesAndLeavesUntouched(t *testing.T) {
 			write(t, path)
 			before, err := os.ReadFile(path)
 			check(t, err)
-			if _, err := Open(t.Context(), path); err == nil || !strings.Contains(err.Error(), want) {
+			if _, err := Open(t.Context(), path, signer(t)); err == nil || !strings.Contains(err.Error(), want) {
 				t.Fatalf("got %v", err)
 			}
 			after, err := os.ReadFile(path)
@@ -181,10 +189,10 @@ func TestOnlyCreateCreates(t *testing.T) {
 	var mode string
 	check(t, s.db.QueryRowContext(t.Context(), `PRAGMA journal_mode`).Scan(&mode))
 	equal(t, "journal mode", mode, "wal")
-	if _, err := Create(t.Context(), path); !errors.Is(err, fs.ErrExist) {
+	if _, err := Create(t.Context(), path, signer(t)); !errors.Is(err, fs.ErrExist) {
 		t.Errorf("Create over a database: %v", err)
 	}
-	if _, err := Open(t.Context(), path+"x"); !errors.Is(err, fs.ErrNotExist) {
+	if _, err := Open(t.Context(), path+"x", signer(t)); !errors.Is(err, fs.ErrNotExist) {
 		t.Errorf("Open of nothing: %v", err)
 	}
 }

@@ -116,6 +116,14 @@ func (s Signed) Open() (h Header, key *ecdsa.PublicKey, err error) {
 	return h, key, nil
 }
 
+// EntitlementDigest returns the header's word on its entitlement, so that one which
+// is kept apart can be found. It authenticates nothing.
+func (s Signed) EntitlementDigest() (Hash, error) {
+	var h Header
+	err := decode(s.Header, &h)
+	return h.Entitlement, err
+}
+
 // Contents checks that a batch's records are those of its opened header, and
 // returns them.
 func (b Batch) Contents(h Header) ([]Record, error) {

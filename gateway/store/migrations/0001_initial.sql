@@ -30,18 +30,3 @@ CREATE TABLE collateral (
     name   TEXT PRIMARY KEY,
     record TEXT NOT NULL
 );
-
--- What changed and why, written with the change itself and never updated.
-CREATE TABLE events (
-    sequence INTEGER PRIMARY KEY,
-    id       TEXT NOT NULL UNIQUE,
-    node     TEXT NOT NULL,
-    record   TEXT NOT NULL
-);
-CREATE INDEX events_node ON events (node, sequence);
-
--- Raw evidence that events refer to, by its SHA-256.
-CREATE TABLE evidence (
-    digest TEXT PRIMARY KEY,
-    data   TEXT NOT NULL
-);

@@ -1,0 +1,141 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"strings"
+	"time"
+
+	"github.com/google/uuid"
+	"github.com/spf13/cobra"
+
+	"github.com/attestgate/attestgate/gateway/api"
+)
+
+func ledgerCommand() *cobra.Command {
+	cmd := group("ledger", "Read and check the log of changes and receipts",
+		receiptCommand(), gapsCommand(), checkpointCommand())
+	cmd.Long = `The ledger is an append-only log of every change that the gateway made and every
+batch of receipts that it accepted. A checkpoint signs all of it so far.`
+	return cmd
+}
+
+func receiptCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "receipt ID", Short: "Show a receipt and where it is in the log", Args: cobra.ExactArgs(1),
+		Long: `Show the receipt whose id a caller got in the header Attestgate-Receipt.
+With --json, every proof up to a checkpoint is included.`,
+	}
+	return adminCommand(cmd, func(c *api.Client, args []string) (*api.Receipts, error) {
+		id, err := uuid.Parse(strings.TrimSpace(args[0]))
+		if err != nil {
+			return nil, misused(fmt.Errorf("want a receipt's id, as in the header Attestgate-Receipt, got %.80q", args[0]))
+		}
+		return c.Receipt(cmd.Context(), id)
+	}, func(found *api.Receipts) {
+		w := cmd.OutOrStdout()
+		if len(found.Records) > 1 {
+			fmt.Fprintf(w, "%d records claim this id\n\n", len(found.Records))
+		}
+		for i, r := range found.Records {
+			if i > 0 {
+				fmt.Fprintln(w)
+			}
+			printRecord(w, r, found.Checkpoint.Size)
+		}
+		if found.More {
+			fmt.Fprintln(w, "\nfurther records are left out")
+		}
+		if found.Checkpoint.Simulated {
+			fmt.Fprintln(w, "\nsimulated: this says nothing of real hardware")
+		}
+	})
+}
+
+func printRecord(w io.Writer, proven api.ProvenRecord, size int64) {
+	r := proven.Content
+	rows := [][]string{
+		{"id", r.ID.String()},
+		{"node", fmt.Sprintf("%s (%s, %s)", r.Node, r.Jurisdiction, r.State)},
+		{"model", orDash(r.Model)},
+		{"started", time.Unix(0, r.Start).UTC().Format(time.RFC3339Nano)},
+		{"took", time.Duration(r.End - r.Start).String()},
+	}
+	add := func(name, value string) { rows = append(rows, []string{name, value}) }
+	count := func(n *uint64) string {
+		if n == nil {
+			return "unknown"
+		}
+		return fmt.Sprint(*n)
+	}
+	if r.Weights != nil {
+		add("weights", r.Weights.String())
+	}
+	if r.Receipt != nil {
+		add("outcome", string(r.Receipt.Outcome))
+		if r.Receipt.Status != 0 {
+			add("status", fmt.Sprint(r.Receipt.Status))
+		}
+		add("tokens", count(r.Receipt.PromptTokens)+" in, "+count(r.Receipt.OutputTokens)+" out")
+	} else if r.Anchor != nil {
+		add("anchor", fmt.Sprintf("%s of chain %s", r.Anchor.Phase, r.Anchor.Chain))
+	}
+	logged := fmt.Sprintf("%s, entry %d of %d", proven.Logged.Time().Format(time.RFC3339), proven.Index, size)
+	if proven.Logged.Late {
+		logged += ", late"
+	}
+	add("logged", logged)
+	printTable(w, rows)
+}
+
+func gapsCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "gaps", Short: "Show where receipts are missing or may be", Args: cobra.NoArgs,
+		Long: `List each run of an agent whose receipts are not known to be whole: batches that
+have not arrived, records that the agent lost, links that do not match, and runs
+that ended without a closing batch. With --json, every run is listed.`,
+	}
+	node := cmd.Flags().String("node", "", "only the node with this `NAME`")
+	return adminCommand(cmd, func(c *api.Client, _ []string) ([]api.Run, error) { return c.Runs(cmd.Context(), *node) }, func(runs []api.Run) {
+		rows := [][]string{{"NODE", "KEY", "RUN", "FINDING"}}
+		var records uint64
+		for _, r := range runs {
+			records += r.Records
+			for _, finding := range runFindings(r) {
+				rows = append(rows, []string{r.Node, fmt.Sprintf("%.12s", r.Key), fmt.Sprint(r.Run.Run), finding})
+			}
+		}
+		if len(rows) == 1 {
+			fmt.Fprintf(cmd.OutOrStdout(), "no gaps (runs: %d, records: %d)\n", len(runs), records)
+			return
+		}
+		printTable(cmd.OutOrStdout(), rows)
+	})
+}
+
+func runFindings(r api.Run) (findings []string) {
+	add := func(when bool, format string, args ...any) {
+		if when {
+			findings = append(findings, fmt.Sprintf(format, args...))
+		}
+	}
+	add(r.MissingRuns > 0, "missing runs before it: %d", r.MissingRuns)
+	for _, g := range r.Gaps {
+		add(g.MissingBatches > 0, "missing before batch %d: batches %d, records %d", g.Before, g.MissingBatches, g.MissingRecords)
+		add(g.Lost > 0, "lost by the agent before batch %d: records %d", g.Before, g.Lost)
+		add(g.Broken, "batch %d contradicts the one before", g.Before)
+	}
+	add(!r.Running && r.Batches == 0, "tail unknown: no batch has arrived")
+	add(!r.Running && r.Batches > 0 && !r.Closed, "tail unknown: no closing batch")
+	return findings
+}
+
+func checkpointCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "checkpoint", Short: "Print the log's signed checkpoint", Args: cobra.NoArgs,
+		Long: `Print the signed checkpoint of the whole log. Keep it where the gateway's operator
+cannot change it: any later log must begin with what it signs.`,
+	}
+	return adminCommand(cmd, func(c *api.Client, _ []string) (*api.Checkpoints, error) { return c.Checkpoints(cmd.Context()) },
+		func(c *api.Checkpoints) { fmt.Fprint(cmd.OutOrStdout(), c.Latest.Note) })
+}

@@ -1,0 +1,65 @@
+package api
+
+import (
+	"context"
+	"net/http"
+	"net/url"
+
+	"github.com/attestgate/attestgate/gateway/ledger"
+	"github.com/attestgate/attestgate/gateway/ledger/receipt"
+)
+
+// Why a batch is refused, besides [UnknownKey] and [WrongName].
+const (
+	BatchInvalid     Code = "batch_invalid"
+	BatchConflict    Code = "batch_conflict"
+	NotEntitledBatch Code = "batch_not_entitled"
+)
+
+// Checkpoints are the signed heads of a gateway's log.
+type Checkpoints struct {
+	// Key is the log's verifier key.
+	Key    string            `json:"key"`
+	Latest ledger.Checkpoint `json:"latest"`
+}
+
+// Receipts are the records with one id. There are several if a node has claimed
+// another's id.
+type Receipts struct {
+	Records []ProvenRecord `json:"records"`
+	// More is set if so many records claim the id that some are left out.
+	More       bool              `json:"more,omitempty"`
+	Checkpoint ledger.Checkpoint `json:"checkpoint"`
+}
+
+// A ProvenRecord is a record with every link up to a checkpoint.
+type ProvenRecord struct {
+	// Content and Logged are the record and its leaf, decoded for people.
+	Content receipt.Record `json:"content"`
+	Logged  ledger.Leaf    `json:"logged"`
+	ledger.Record
+	Proof ledger.Proof `json:"proof"`
+}
+
+// A Run is one start of an agent under one key.
+type Run struct {
+	ledger.Run
+	// Running is set for the open last run of a key that holds a lease, whose tail
+	// is yet to come.
+	Running bool `json:"running,omitempty"`
+}
+
+// Checkpoints returns the signed heads of the log.
+func (c *Client) Checkpoints(ctx context.Context) (*Checkpoints, error) {
+	return do[Checkpoints](ctx, c, call{method: http.MethodGet, path: "/v1/admin/ledger/checkpoint"})
+}
+
+// Receipt returns the records with an id, with their proofs.
+func (c *Client) Receipt(ctx context.Context, id receipt.ID) (*Receipts, error) {
+	return do[Receipts](ctx, c, call{method: http.MethodGet, path: "/v1/admin/ledger/receipts/" + id.String()})
+}
+
+// Runs says how whole the receipts of a node are, or with no name, of every node.
+func (c *Client) Runs(ctx context.Context, node string) ([]Run, error) {
+	return list[Run](ctx, c, "/v1/admin/ledger/runs?node="+url.QueryEscape(node))
+}

@@ -1,0 +1,208 @@
+package ledger
+
+import (
+	"crypto"
+	"crypto/ed25519"
+	"crypto/sha256"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"filippo.io/torchwood"
+	"golang.org/x/mod/sumdb/note"
+	"golang.org/x/mod/sumdb/tlog"
+)
+
+// A log's origin, which is also its key's name, starts with one of these.
+const realOrigin, simulatedOrigin = "attestgate/", "attestgate-simulated/"
+
+const maxCheckpoint = 64 << 10
+
+// A Key checks one log's checkpoints.
+type Key struct {
+	text     string
+	verifier note.Verifier
+}
+
+// ParseKey reads a verifier key as C2SP's signed notes write it.
+func ParseKey(text string) (Key, error) {
+	text = strings.TrimSpace(text)
+	verifier, err := note.NewVerifier(text)
+	if err != nil {
+		return Key{}, errors.New("want a ledger's verifier key, such as attestgate/…+1a2b3c4d+AQ…, as in a data folder's ledger.pub")
+	}
+	return Key{text, verifier}, nil
+}
+
+func (k Key) String() string { return k.text }
+
+// Origin returns the log's name, which is the first line of its checkpoints.
+func (k Key) Origin() string { return k.verifier.Name() }
+
+// Simulated reports whether the log is that of a gateway that trusts simulators.
+func (k Key) Simulated() bool { return strings.HasPrefix(k.Origin(), simulatedOrigin) }
+
+// A Signer signs one log's checkpoints. It is safe for concurrent use.
+type Signer struct {
+	Key
+	signer note.Signer
+}
+
+// NewSigner returns the Signer of an Ed25519 seed.
+func NewSigner(seed []byte, simulated bool) (*Signer, error) {
+	if len(seed) != ed25519.SeedSize {
+		return nil, errors.New("the ledger's key is missing or damaged")
+	}
+	origin, id := realOrigin, sha256.Sum256(ed25519.NewKeyFromSeed(seed)[ed25519.SeedSize:])
+	if simulated {
+		origin = simulatedOrigin
+	}
+	private, public, err := note.GenerateKey(strings.NewReader(string(seed)), fmt.Sprintf("%s%x", origin, id[:12]))
+	if err != nil {
+		return nil, err
+	}
+	s := &Signer{}
+	if s.Key, err = ParseKey(public); err == nil {
+		s.signer, err = note.NewSigner(private)
+	}
+	return s, err
+}
+
+// Sign returns the checkpoint of a tree.
+func (s *Signer) Sign(t *Tree) (string, error) {
+	text := torchwood.Checkpoint{Origin: s.Origin(), Tree: tlog.Tree{N: t.Size(), Hash: tlog.Hash(t.Root())}}.String()
+	signed, err := note.Sign(&note.Note{Text: text}, s.signer)
+	return string(signed), err
+}
+
+// A Witness checks one outside party's cosignatures.
+type Witness struct {
+	verifier *torchwood.CosignatureVerifier
+}
+
+// publicOnly gets a verifier from torchwood, which makes them only from signers.
+type publicOnly struct {
+	crypto.Signer
+	key ed25519.PublicKey
+}
+
+func (p publicOnly) Public() crypto.PublicKey { return p.key }
+
+// ParseWitness reads the verifier key of a cosignature/v1 witness.
+func ParseWitness(text string) (Witness, error) {
+	text = strings.TrimSpace(text)
+	name, rest, _ := strings.Cut(text, "+")
+	_, encoded, _ := strings.Cut(rest, "+")
+	if key, err := base64.StdEncoding.DecodeString(encoded); err == nil && len(key) == 1+ed25519.PublicKeySize {
+		if s, err := torchwood.NewCosignatureSigner(name, publicOnly{key: key[1:]}); err == nil && s.Verifier().String() == text {
+			return Witness{s.Verifier()}, nil
+		}
+	}
+	return Witness{}, fmt.Errorf("want a witness's cosignature key, such as witness.example+1a2b3c4d+BC…, got %.100q", text)
+}
+
+// Name returns the name under which the witness signs.
+func (w Witness) Name() string { return w.verifier.Name() }
+
+func (w Witness) String() string { return w.verifier.String() }
+
+// A Checkpoint is a tree's size and root, whose signature has been checked.
+type Checkpoint struct {
+	Origin    string `json:"origin"`
+	Size      int64  `json:"size"`
+	Root      Hash   `json:"root"`
+	Simulated bool   `json:"simulated,omitempty"`
+	// Cosignatures are those of the witnesses that it was opened with.
+	Cosignatures []Cosignature `json:"cosignatures,omitempty"`
+	// Note is the checkpoint as signed.
+	Note string `json:"note"`
+}
+
+// A Cosignature says when a witness found a checkpoint consistent with all that it
+// had seen of the log.
+type Cosignature struct {
+	Witness string    `json:"witness"`
+	At      time.Time `json:"at"`
+}
+
+// Open checks a checkpoint's signature, and any cosignatures by the given witnesses.
+// A forged one is an error, and a missing one is not.
+func (k Key) Open(signed string, witnesses ...Witness) (Checkpoint, error) {
+	if len(signed) > maxCheckpoint {
+		return Checkpoint{}, fmt.Errorf("the checkpoint is over the limit of %d bytes", maxCheckpoint)
+	}
+	verifiers := []note.Verifier{k.verifier}
+	for i, w := range witnesses {
+		if !slices.ContainsFunc(witnesses[:i], func(earlier Witness) bool { return earlier.String() == w.String() }) {
+			verifiers = append(verifiers, w.verifier)
+		}
+	}
+	unsigned := fmt.Errorf("the checkpoint is not signed by the key of %s", k.Origin())
+	n, err := note.Open([]byte(signed), note.VerifierList(verifiers...))
+	if _, ok := errors.AsType[*note.UnverifiedNoteError](err); ok {
+		return Checkpoint{}, unsigned
+	} else if err != nil {
+		return Checkpoint{}, fmt.Errorf("the checkpoint is damaged: %w", err)
+	}
+	body, err := torchwood.ParseCheckpoint(n.Text)
+	if err != nil {
+		return Checkpoint{}, fmt.Errorf("the checkpoint is damaged: %w", err)
+	}
+	c := Checkpoint{Origin: body.Origin, Size: body.N, Root: Hash(body.Hash), Simulated: k.Simulated(), Note: signed}
+	for _, sig := range n.Sigs {
+		if sig.Name == k.Origin() && sig.Hash == k.verifier.KeyHash() {
+			continue
+		}
+		at, err := torchwood.CosignatureTimestamp(sig)
+		if err != nil {
+			return Checkpoint{}, fmt.Errorf("the cosignature of %s: %w", sig.Name, err)
+		}
+		c.Cosignatures = append(c.Cosignatures, Cosignature{sig.Name, time.Unix(at, 0).UTC()})
+	}
+	if len(c.Cosignatures) == len(n.Sigs) || c.Origin != k.Origin() {
+		return Checkpoint{}, unsigned
+	}
+	return c, nil
+}
+
+// A Proof is an RFC 6962 proof of inclusion or of consistency.
+type Proof []Hash
+
+// NewProof converts a proof of package tlog.
+func NewProof(hashes []tlog.Hash) Proof {
+	p := make(Proof, len(hashes))
+	for i, h := range hashes {
+		p[i] = Hash(h)
+	}
+	return p
+}
+
+func (p Proof) hashes() []tlog.Hash {
+	hashes := make([]tlog.Hash, len(p))
+	for i, h := range p {
+		hashes[i] = tlog.Hash(h)
+	}
+	return hashes
+}
+
+// Includes checks that an entry is in the checkpoint's tree.
+func (c Checkpoint) Includes(e Entry, p Proof) error {
+	if tlog.CheckRecord(p.hashes(), c.Size, tlog.Hash(c.Root), e.Index, tlog.RecordHash(e.Leaf)) != nil {
+		return fmt.Errorf("entry %d is not in the log of %d entries that the checkpoint signs", e.Index, c.Size)
+	}
+	return nil
+}
+
+// Extends checks that the checkpoint's tree begins with an earlier one.
+func (c Checkpoint) Extends(size int64, root Hash, p Proof) error {
+	if size == 0 && len(p) == 0 && root == new(Tree).Root() {
+		return nil
+	}
+	if tlog.CheckTree(p.hashes(), c.Size, tlog.Hash(c.Root), size, tlog.Hash(root)) != nil {
+		return fmt.Errorf("the log of %d entries does not begin with the earlier one of %d", c.Size, size)
+	}
+	return nil
+}
