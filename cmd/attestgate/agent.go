@@ -27,6 +27,7 @@ type agentOptions struct {
 	tokenFile, simulator                    string
 	devices                                 *deviceOptions
 	proxy                                   *proxyOptions
+	spool                                   *spoolOptions
 	workload                                *workloadOptions
 	once, asJSON, measure, printMeasurement bool
 }
@@ -41,7 +42,8 @@ it is admitted.
 
 With --listen and --upstream it is a reverse proxy that passes requests to the
 engine only while the node holds a lease. Point the balancer's health check at
-its /healthz. SIGTERM drains it.
+its /healthz. SIGTERM drains it. Each request gets a signed receipt, which waits
+in the spool until the gateway's ledger has it.
 
 With --model it opens sealed weights once admitted, and with a command after --
 it runs the engine on them; {model} there stands for their path. Revoking the node
@@ -60,7 +62,7 @@ the node waits for approval or a vendor.`,
       --listen :9443 --upstream http://127.0.0.1:8000 \
       --model llama=https://weights.example/llama -- vllm serve {model} --host 127.0.0.1`,
 	}
-	o := &agentOptions{devices: deviceFlags(cmd), proxy: proxyFlags(cmd), workload: workloadFlags(cmd)}
+	o := &agentOptions{devices: deviceFlags(cmd), proxy: proxyFlags(cmd), spool: spoolFlags(cmd), workload: workloadFlags(cmd)}
 	f := cmd.Flags()
 	f.StringSliceVar(&o.gateways, "gateway", strings.FieldsFunc(os.Getenv("ATTESTGATE_GATEWAY"), func(r rune) bool { return r == ',' }),
 		"the gateway's `URL` (or $ATTESTGATE_GATEWAY); repeat it, or use commas, for further addresses")
@@ -123,7 +125,7 @@ func (o *agentOptions) complete(cmd *cobra.Command, args []string) (err error) {
 	c.Gateway, c.Fallbacks, c.Name = o.gateways[0], o.gateways[1:], cmp.Or(c.Name, host)
 	o.workload.config.Observe, o.workload.config.Log = c.Observe, c.Log
 	o.proxy.config.Observe, o.proxy.config.Log = c.Observe, c.Log
-	return cmp.Or(o.proxy.complete(cmd), o.workload.complete(cmd, args, c.StateDir))
+	return cmp.Or(o.proxy.complete(cmd), o.spool.complete(cmd, *c, o.proxy.listen != ""), o.workload.complete(cmd, args, c.StateDir))
 }
 
 // findDevices checks what must be on the machine that the agent runs on.
@@ -135,10 +137,18 @@ func (o *agentOptions) findDevices() (err error) {
 }
 
 // run keeps the node admitted until ctx has ended and the proxy has drained.
-func (o *agentOptions) run(ctx context.Context, admitted *agent.Agent) error {
+func (o *agentOptions) run(ctx context.Context, admitted *agent.Agent) (err error) {
 	a, err := workload.New(admitted, o.workload.config)
 	if err != nil {
 		return failed(err)
+	}
+	if !o.spool.off {
+		records, openErr := admitted.OpenRecorder(o.spool.config)
+		if openErr != nil {
+			return failed(fmt.Errorf("receipts (see --spool-dir): %w", openErr))
+		}
+		defer func() { err = cmp.Or(err, failed(records.Close())) }()
+		o.proxy.config.Recorder = records
 	}
 	serve, err := o.proxy.open(ctx, a)
 	if err != nil {

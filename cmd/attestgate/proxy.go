@@ -71,6 +71,7 @@ func (o *proxyOptions) open(ctx context.Context, a *workload.Keeper) (func(conte
 	if o.listen == "" {
 		return func(ctx context.Context) error { <-ctx.Done(); return nil }, nil
 	}
+	o.config.Weights = a.Weights
 	p, err := proxy.New(a, o.config)
 	if err != nil {
 		return nil, fmt.Errorf("--upstream: %w", err)

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/attestgate/attestgate/gateway/agent/recorder"
 	"github.com/attestgate/attestgate/gateway/api"
 	"github.com/attestgate/attestgate/policy"
 )
@@ -24,6 +25,7 @@ type lease struct {
 
 	// The rest carries over from one lease to the next.
 	pool        string
+	terms       recorder.Terms
 	certificate *tls.Certificate
 	drain       time.Duration
 	streams     context.Context
@@ -153,6 +155,12 @@ func (a *Agent) grant(l *lease, grant *api.Grant) error {
 	block, _ := pem.Decode([]byte(grant.Certificate))
 	if block == nil {
 		return errors.New("the gateway's grant has no certificate")
+	}
+	if grant.Entitlement != "" {
+		var err error
+		if l.terms, err = termsOf(grant.Entitlement); err != nil {
+			return err
+		}
 	}
 	l.certificate = &tls.Certificate{Certificate: [][]byte{block.Bytes}, PrivateKey: a.keys.signing}
 	l.grant, l.pool, l.state, l.reason = grant, grant.Pool, grant.State, grant.Reason

@@ -34,6 +34,9 @@ type engine struct {
 	log          *slog.Logger
 	up           atomic.Bool
 	doubt        chan struct{}
+	// modelsURL is nil if the names of its models are not wanted.
+	modelsURL *url.URL
+	models    atomic.Pointer[[]string]
 }
 
 func newEngine(healthURL *url.URL, log *slog.Logger) *engine {
@@ -69,9 +72,14 @@ func (e *engine) probeSoon() {
 func (e *engine) watch(ctx context.Context) {
 	defer e.http1.CloseIdleConnections()
 	defer e.http2.CloseIdleConnections()
+	var listedAt time.Time
 	for misses := 0; ; {
 		pause := probeUnwell
 		if err := e.probe(ctx); err == nil {
+			if e.modelsURL != nil && (!e.up.Load() || time.Since(listedAt) > listEvery) {
+				e.listModels(ctx)
+				listedAt = time.Now()
+			}
 			if misses, pause = 0, probeWell; !e.up.Swap(true) {
 				e.log.Info("the engine is up")
 			}

@@ -2,7 +2,8 @@
 // node holds a lease.
 //
 // It decides from memory, once per request, and puts no limit on how long a reply
-// takes. Nothing but a denial ever cuts one.
+// takes. Nothing but a denial ever cuts one. Each request that it passes on gets a
+// receipt, for which a token costs a hash update and a search.
 //
 // # Trust
 //
@@ -11,13 +12,11 @@
 package proxy
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
 	"fmt"
-	"io"
 	"log/slog"
 	"net/http"
 	"net/http/httputil"
@@ -27,12 +26,8 @@ import (
 	"time"
 
 	"github.com/attestgate/attestgate/gateway/agent"
-)
-
-const (
-	// maxBuffered is the largest request body that is read before it is passed on.
-	maxBuffered = 8 << 20
-	bodyTimeout = 5 * time.Minute
+	"github.com/attestgate/attestgate/gateway/agent/recorder"
+	"github.com/attestgate/attestgate/gateway/weights"
 )
 
 // A Node is what the proxy asks of an [agent.Agent]. No method may block.
@@ -57,7 +52,13 @@ type Config struct {
 	// ShutdownDelay is how long requests are still taken once the health route
 	// fails, and ShutdownTimeout how long they may then take to finish.
 	ShutdownDelay, ShutdownTimeout time.Duration
-	Log                            *slog.Logger
+	// Recorder, if set, takes a receipt for each request. Witness needs it.
+	Recorder *recorder.Recorder
+	Witness  Witness
+	// Weights, if set, returns the sealed weights that the engine serves under a name.
+	// It must not block.
+	Weights func(servedName string) (weights.Version, bool)
+	Log     *slog.Logger
 }
 
 // A Proxy is the handler in front of one engine. It is safe for concurrent use.
@@ -68,7 +69,8 @@ type Proxy struct {
 	engine  *engine
 	forward *httputil.ReverseProxy
 
-	stopping atomic.Bool
+	// stopping is set when the drain begins, and cutting when it is over.
+	stopping, cutting atomic.Bool
 	// running counts the requests being passed on, WebSockets included.
 	running     atomic.Int64
 	wouldRefuse atomic.Int64
@@ -88,9 +90,12 @@ func New(node Node, c Config) (*Proxy, error) {
 	}
 	p := &Proxy{config: c, node: node, log: cmp.Or(c.Log, slog.New(slog.DiscardHandler))}
 	p.engine = newEngine(upstream.JoinPath(cmp.Or(c.UpstreamHealth, "/health")), p.log)
+	if c.Recorder != nil {
+		p.engine.modelsURL = upstream.JoinPath("/v1/models")
+	}
 	p.forward = &httputil.ReverseProxy{
 		Rewrite:   func(r *httputil.ProxyRequest) { rewrite(r, upstream) },
-		Transport: p.engine, FlushInterval: -1, BufferPool: &buffers{}, ErrorHandler: p.failed,
+		Transport: p.engine, FlushInterval: -1, BufferPool: &buffers{}, ModifyResponse: received, ErrorHandler: p.failed,
 		// What it logs is mostly callers who hung up.
 		ErrorLog: slog.NewLogLogger(p.log.Handler(), slog.LevelDebug),
 	}
@@ -100,6 +105,7 @@ func New(node Node, c Config) (*Proxy, error) {
 // rewrite leaves a request as the caller or the balancer sent it, and adds this hop.
 func rewrite(r *httputil.ProxyRequest, upstream *url.URL) {
 	r.SetURL(upstream)
+	dropReceiptHeaders(r.Out.Header)
 	r.Out.Host, r.Out.URL.RawQuery = r.In.Host, r.In.URL.RawQuery
 	r.Out.Header["X-Forwarded-For"] = r.In.Header["X-Forwarded-For"]
 	r.SetXForwarded()
@@ -136,37 +142,18 @@ func (p *Proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		defer context.AfterFunc(streams, func() { cancel(errCut) })()
 	}
 	r = r.WithContext(ctx)
-	if err := secureBody(w, r); err != nil {
+	start := time.Now()
+	switch body, err := takeBody(w, r); {
+	case err != nil:
 		answer(w, r, failure{http.StatusBadRequest, "invalid_request_error", "incomplete_body", "the request's body did not arrive whole"})
-		return
+	case p.config.Recorder != nil:
+		p.record(w, r, body, start)
+	default:
+		if body != nil {
+			setBody(r, body)
+		}
+		p.forward.ServeHTTP(w, r)
 	}
-	p.forward.ServeHTTP(w, r)
-}
-
-// secureBody keeps Go's HTTP/1 server from closing a request's body, as it does when
-// the reply starts, while the transport is still reading it. That would cut the
-// reply.
-func secureBody(w http.ResponseWriter, r *http.Request) error {
-	if r.ProtoMajor != 1 || r.ContentLength == 0 {
-		return nil
-	}
-	control := http.NewResponseController(w)
-	if r.ContentLength < 0 || r.ContentLength > maxBuffered {
-		// The transport may outlive the handler, so the connection is not used again.
-		w.Header().Set("Connection", "close")
-		return control.EnableFullDuplex()
-	}
-	_ = control.SetReadDeadline(time.Now().Add(bodyTimeout)) // a writer that has no deadlines needs none
-	// Memory is taken as the body arrives, not as it is announced.
-	body := bytes.NewBuffer(make([]byte, 0, min(r.ContentLength, 64<<10)+bytes.MinRead))
-	if _, err := body.ReadFrom(r.Body); err != nil {
-		return err
-	}
-	_ = control.SetReadDeadline(time.Time{})
-	r.Header.Del("Expect")
-	r.GetBody = func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(body.Bytes())), nil }
-	r.Body = io.NopCloser(bytes.NewReader(body.Bytes()))
-	return nil
 }
 
 // observe reports a request that would have been refused: to its caller, on the

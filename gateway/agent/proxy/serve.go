@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/attestgate/attestgate/gateway/agent"
+	"github.com/attestgate/attestgate/gateway/agent/recorder"
 )
 
 // HealthPath is the route that the proxy answers itself.
@@ -35,6 +36,8 @@ type Health struct {
 	Observe bool  `json:"observe,omitempty"`
 	// WouldRefuse counts the requests that were passed on only because of Observe.
 	WouldRefuse int64 `json:"would_refuse,omitempty"`
+	// Receipts is absent if they are off.
+	Receipts *recorder.Status `json:"receipts,omitempty"`
 }
 
 func (p *Proxy) health(w http.ResponseWriter, _ *http.Request) {
@@ -44,6 +47,10 @@ func (p *Proxy) health(w http.ResponseWriter, _ *http.Request) {
 	}
 	if p.engine.up.Load() {
 		h.Engine, h.Ready = "up", (h.State.Serving() || h.Observe) && !h.Stopping
+	}
+	if p.config.Recorder != nil {
+		h.Receipts = new(p.config.Recorder.Status(p.recordsPerRequest()))
+		h.Ready = h.Ready && h.Receipts.Refusing == ""
 	}
 	if h.Ready {
 		writeJSON(w, http.StatusOK, h)
@@ -116,7 +123,20 @@ func (p *Proxy) Serve(ctx context.Context, l, health net.Listener) (err error) {
 	case <-ctx.Done():
 		p.drain(running, srv)
 	}
-	return errors.Join(err, srv.Close())
+	p.cutting.Store(true)
+	err = errors.Join(err, srv.Close())
+	stop()
+	// Requests that were cut still make their receipts.
+	last, cancel := context.WithTimeout(context.WithoutCancel(ctx), 5*time.Second)
+	defer cancel()
+	p.awaitIdle(last)
+	return err
+}
+
+func (p *Proxy) awaitIdle(ctx context.Context) {
+	for p.running.Load() > 0 && ctx.Err() == nil {
+		time.Sleep(20 * time.Millisecond)
+	}
 }
 
 // drain fails the health route, goes on taking requests until balancers have
@@ -128,9 +148,7 @@ func (p *Proxy) drain(ctx context.Context, srv *http.Server) {
 	ctx, cancel := context.WithTimeout(ctx, p.config.ShutdownTimeout)
 	defer cancel()
 	_ = srv.Shutdown(ctx) // what is left is counted below
-	for p.running.Load() > 0 && ctx.Err() == nil {
-		time.Sleep(20 * time.Millisecond)
-	}
+	p.awaitIdle(ctx)
 	if left := p.running.Load(); left > 0 {
 		p.log.Error("the drain has timed out, so requests are cut", "running", left)
 	}

@@ -35,8 +35,10 @@ type Node struct {
 	Machine
 	// Address is the proxy's, without a scheme.
 	Address, StateDir string
-	Process           *rig.Process
-	Socket            *local.Client
+	// SpoolDir is on disk.
+	SpoolDir string
+	Process  *rig.Process
+	Socket   *local.Client
 
 	farm *Farm
 	args []string
@@ -44,12 +46,12 @@ type Node struct {
 
 // NewNode returns a node whose agent has not been started.
 func (f *Farm) NewNode(ctx context.Context, name string) (*Node, error) {
-	n := &Node{Machine: f.NewMachine(name), StateDir: filepath.Join(f.Dir, name), farm: f}
+	n := &Node{Machine: f.NewMachine(name), StateDir: filepath.Join(f.Dir, name), SpoolDir: f.Path("spool-" + name), farm: f}
 	devices, err := f.Host(ctx, sim.Serve(n.Devices()...))
 	address, addressErr := rig.FreeAddress(ctx)
 	n.Address, n.Socket = address, local.NewClient(n.StateDir)
 	n.args = []string{
-		"agent", "--join-token-file", "join.token", "--name", name, "--state-dir", n.StateDir,
+		"agent", "--join-token-file", "join.token", "--name", name, "--state-dir", n.StateDir, "--spool-dir", n.SpoolDir,
 		"--simulator", "http://" + devices, "--listen", n.Address, "--upstream", f.EngineURL,
 	}
 	return n, errors.Join(err, addressErr)

@@ -1,0 +1,7 @@
+//go:build !linux
+
+package spool
+
+import "os"
+
+func setDirect(*os.File, bool) bool { return false }
