@@ -29,6 +29,7 @@ type agentOptions struct {
 	proxy                                   *proxyOptions
 	spool                                   *spoolOptions
 	workload                                *workloadOptions
+	split                                   *string
 	once, asJSON, measure, printMeasurement bool
 }
 
@@ -43,7 +44,8 @@ it is admitted.
 With --listen and --upstream it is a reverse proxy that passes requests to the
 engine only while the node holds a lease. Point the balancer's health check at
 its /healthz. SIGTERM drains it. Each request gets a signed receipt, which waits
-in the spool until the gateway's ledger has it.
+in the spool until the gateway's ledger has it. With --split, a request that is
+one phase of a longer chain gets anchors as well.
 
 With --model it opens sealed weights once admitted, and with a command after --
 it runs the engine on them; {model} there stands for their path. Revoking the node
@@ -53,7 +55,7 @@ prints the value by which a policy pins all this.
 While the node is admitted, the state folder holds entitlement.jwt and lease.crt.
 If the folder is memory-backed it holds their key, lease.key, as well, and the
 lease outlasts a restart of the agent. Its socket, agent.sock, offers the status,
-the entitlement and proofs.
+the entitlement and proofs, and takes the reports of 'attestgate witness'.
 
 With --once, the exit status is 0 if admitted, 1 if refused or broken, and 3 if
 the node waits for approval or a vendor.`,
@@ -62,7 +64,7 @@ the node waits for approval or a vendor.`,
       --listen :9443 --upstream http://127.0.0.1:8000 \
       --model llama=https://weights.example/llama -- vllm serve {model} --host 127.0.0.1`,
 	}
-	o := &agentOptions{devices: deviceFlags(cmd), proxy: proxyFlags(cmd), spool: spoolFlags(cmd), workload: workloadFlags(cmd)}
+	o := &agentOptions{devices: deviceFlags(cmd), proxy: proxyFlags(cmd), spool: spoolFlags(cmd), workload: workloadFlags(cmd), split: splitFlag(cmd)}
 	f := cmd.Flags()
 	f.StringSliceVar(&o.gateways, "gateway", strings.FieldsFunc(os.Getenv("ATTESTGATE_GATEWAY"), func(r rune) bool { return r == ',' }),
 		"the gateway's `URL` (or $ATTESTGATE_GATEWAY); repeat it, or use commas, for further addresses")
@@ -125,7 +127,7 @@ func (o *agentOptions) complete(cmd *cobra.Command, args []string) (err error) {
 	c.Gateway, c.Fallbacks, c.Name = o.gateways[0], o.gateways[1:], cmp.Or(c.Name, host)
 	o.workload.config.Observe, o.workload.config.Log = c.Observe, c.Log
 	o.proxy.config.Observe, o.proxy.config.Log = c.Observe, c.Log
-	return cmp.Or(o.proxy.complete(cmd), o.spool.complete(cmd, *c, o.proxy.listen != ""), o.workload.complete(cmd, args, c.StateDir))
+	return cmp.Or(o.proxy.complete(cmd), o.spool.complete(cmd, *c, o.proxy.listen != ""), o.workload.complete(cmd, args, c.StateDir), o.checkSplit())
 }
 
 // findDevices checks what must be on the machine that the agent runs on.
@@ -150,6 +152,7 @@ func (o *agentOptions) run(ctx context.Context, admitted *agent.Agent) (err erro
 		defer func() { err = cmp.Or(err, failed(records.Close())) }()
 		o.proxy.config.Recorder = records
 	}
+	witness := o.witness(admitted)
 	serve, err := o.proxy.open(ctx, a)
 	if err != nil {
 		return err
@@ -164,7 +167,7 @@ func (o *agentOptions) run(ctx context.Context, admitted *agent.Agent) (err erro
 			return failed(err)
 		}
 		background.Go(func() {
-			if err := local.Serve(attesting, a, socket); err != nil {
+			if err := local.Serve(attesting, a, witness, socket); err != nil {
 				o.config.Log.Error("the agent's socket failed", "error", err)
 			}
 		})

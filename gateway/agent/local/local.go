@@ -1,5 +1,6 @@
 // Package local is the agent's socket, on which a workload gets the node's status,
-// entitlement, proofs and model keys, and its client.
+// entitlement, proofs and model keys and reports the phases of split requests, and
+// its client.
 //
 // # Trust
 //
@@ -18,6 +19,7 @@ import (
 	"time"
 
 	"github.com/attestgate/attestgate/gateway/agent"
+	"github.com/attestgate/attestgate/gateway/agent/split"
 	"github.com/attestgate/attestgate/gateway/agent/workload"
 	"github.com/attestgate/attestgate/gateway/api"
 	"github.com/attestgate/attestgate/gateway/token"
@@ -47,9 +49,10 @@ type Proof struct {
 }
 
 // Serve answers on a listener from [agent.Agent.Listen] until ctx ends.
-func Serve(ctx context.Context, k *workload.Keeper, l net.Listener) error {
+func Serve(ctx context.Context, k *workload.Keeper, w split.Witness, l net.Listener) error {
 	a, mux := k.Agent, http.NewServeMux()
 	modelRoutes(mux, k)
+	witnessRoutes(mux, w)
 	mux.Handle("GET /v1/status", route(func(*http.Request) (agent.Status, error) { return k.Status(), nil }))
 	mux.Handle("GET /v1/token", route(func(*http.Request) (t Token, err error) {
 		t.Entitlement, t.ExpiresAt, err = a.Entitlement()
