@@ -30,7 +30,8 @@ type Record struct {
 // again when they are loaded.
 type Storage interface {
 	LoadCollateral(ctx context.Context) ([]Record, error)
-	SaveCollateral(ctx context.Context, r Record) error
+	// SaveCollateral stores all of the records or none.
+	SaveCollateral(ctx context.Context, records ...Record) error
 }
 
 // CacheConfig configures a [Cache]. Zero values take the defaults.
@@ -58,15 +59,19 @@ type Cache struct {
 	stop   context.CancelFunc
 	work   sync.WaitGroup
 
+	saving  sync.Mutex // orders writes to storage
+	saveDue chan struct{}
+
 	mu      sync.Mutex
 	entries map[string]slot
 	stored  map[string]Record // loaded, and not yet asked for
+	unsaved map[string]slot
 	queued  map[*Service]int
 }
 
 // A slot is an entry of any type.
 type slot interface {
-	// maintain refreshes or saves the entry if that is due, and reports whether
+	// maintain refreshes the entry if that is due, and reports whether
 	// the entry is still worth keeping.
 	maintain() bool
 	refetch()
@@ -85,6 +90,7 @@ func NewCache(ctx context.Context, config CacheConfig) (*Cache, error) {
 		config.Now = time.Now
 	}
 	c := &Cache{config: config, entries: map[string]slot{}, stored: map[string]Record{}, queued: map[*Service]int{}}
+	c.unsaved, c.saveDue = map[string]slot{}, make(chan struct{}, 1)
 	if config.Storage != nil {
 		records, err := config.Storage.LoadCollateral(ctx)
 		if err != nil {
@@ -96,15 +102,19 @@ func NewCache(ctx context.Context, config CacheConfig) (*Cache, error) {
 	}
 	c.ctx, c.stop = context.WithCancel(context.WithoutCancel(ctx))
 	c.work.Go(c.maintain)
+	c.work.Go(c.keepSaving)
 	return c, nil
 }
 
-// Close stops the background work and waits for it.
+// Close stops the background work, and stores what it has not yet.
 func (c *Cache) Close() {
 	c.mu.Lock()
 	c.stop()
 	c.mu.Unlock()
 	c.work.Wait()
+	if err := c.saveAll(); err != nil {
+		c.config.Log.Warn("storing collateral failed", "error", err)
+	}
 }
 
 // Refetch asks for a new issue of an item in the background, unless the item
@@ -130,6 +140,7 @@ func (c *Cache) maintain() {
 			return
 		case <-tick.C:
 		}
+		c.saveSoon() // after a failure
 		c.mu.Lock()
 		keys := slices.Collect(maps.Keys(c.entries))
 		c.mu.Unlock()
@@ -189,10 +200,4 @@ func lookUp[T any](c *Cache, need Need[T]) *entry[T] {
 	c.mu.Unlock()
 	e.load.Do(e.restore)
 	return e
-}
-
-// saveContext bounds one write to storage. Closing the cache does not end it,
-// so that what was just fetched survives a restart.
-func (c *Cache) saveContext() (context.Context, context.CancelFunc) {
-	return context.WithTimeout(context.WithoutCancel(c.ctx), 5*time.Second)
 }

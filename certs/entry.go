@@ -24,11 +24,9 @@ type entry[T any] struct {
 	need   Need[T]
 	load   sync.Once
 	stored Record
-	saving sync.Mutex // orders writes to storage
 
 	mu        sync.Mutex
 	issues    []Issue[T] // newest first; replaced, never changed
-	unsaved   bool
 	used      time.Time
 	fetchedAt time.Time
 	flight    chan struct{} // closed when the fetch in progress ends
@@ -118,7 +116,7 @@ func (e *entry[T]) run(done chan struct{}) {
 	if err != nil && first && e.cache.ctx.Err() == nil {
 		config.Log.Warn("fetching collateral failed", "item", e.need.What, "error", err)
 	}
-	e.save()
+	e.cache.saveSoon()
 }
 
 // accept adds an authentic issue. The caller holds e.mu.
@@ -131,7 +129,8 @@ func (e *entry[T]) accept(issue Issue[T], fetchedAt time.Time) {
 		return strings.Join(all, "")
 	}
 	before := substance()
-	e.issues, e.unsaved = merge(e.issues, issue, e.need.Reissued), true
+	e.issues = merge(e.issues, issue, e.need.Reissued)
+	e.cache.markUnsaved(map[string]slot{e.need.Key: e})
 	if fetchedAt.After(e.fetchedAt) {
 		e.fetchedAt = fetchedAt
 	}
@@ -197,56 +196,12 @@ func merge[T any](held []Issue[T], issue Issue[T], reissued bool) []Issue[T] {
 	return kept
 }
 
-// save stores the entry. If a save is under way, that one goes round again, so
-// nothing is left over when the last returns.
-func (e *entry[T]) save() {
-	for e.isUnsaved() && e.saving.TryLock() {
-		err := e.write()
-		e.saving.Unlock()
-		if err != nil {
-			e.cache.config.Log.Warn("storing collateral failed", "item", e.need.What, "error", err)
-			return
-		}
-	}
-}
-
-func (e *entry[T]) isUnsaved() bool {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	return e.unsaved
-}
-
-// write is save for a caller that holds e.saving.
-func (e *entry[T]) write() error {
-	e.mu.Lock()
-	unsaved := e.unsaved
-	e.unsaved = false
-	e.mu.Unlock()
-	if !unsaved || e.cache.config.Storage == nil {
-		return nil
-	}
-	record := e.record()
-	record.Fetching, record.Error = false, ""
-	ctx, cancel := e.cache.saveContext()
-	defer cancel()
-	err := e.cache.config.Storage.SaveCollateral(ctx, record)
-	if err != nil {
-		e.mu.Lock()
-		e.unsaved = true
-		e.mu.Unlock()
-	}
-	return err
-}
-
 func (e *entry[T]) maintain() bool {
 	now := e.cache.config.Now()
 	e.mu.Lock()
-	idle, empty, busy, unsaved := now.Sub(e.used), len(e.issues) == 0, e.flight != nil, e.unsaved
+	idle, empty, busy := now.Sub(e.used), len(e.issues) == 0, e.flight != nil
 	due := !empty && idle < idleAfter && !now.Before(e.due())
 	e.mu.Unlock()
-	if unsaved && e.cache.config.Storage != nil {
-		e.cache.start(nil, e.save)
-	}
 	if due {
 		e.fetch()
 	}

@@ -151,7 +151,8 @@ func slow(delay time.Duration) http.HandlerFunc {
 
 // A shelf is storage in memory that can be made to fail.
 type shelf struct {
-	down atomic.Bool
+	down   atomic.Bool
+	writes atomic.Int64
 	// delay is how long a write takes.
 	delay time.Duration
 
@@ -172,14 +173,17 @@ func (s *shelf) LoadCollateral(context.Context) ([]Record, error) {
 	return slices.Collect(maps.Values(s.records)), nil
 }
 
-func (s *shelf) SaveCollateral(_ context.Context, r Record) error {
+func (s *shelf) SaveCollateral(_ context.Context, records ...Record) error {
+	s.writes.Add(1)
 	time.Sleep(s.delay)
 	if s.down.Load() {
 		return errShelf
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.records[r.Key] = r
+	for _, r := range records {
+		s.records[r.Key] = r
+	}
 	return nil
 }
 

@@ -26,7 +26,8 @@ type imported struct {
 
 // staged holds the checked issues of an item of any type.
 type staged interface {
-	commit(fetchedAt time.Time, result *ImportResult) error
+	// commit adds them to the cache that it returns.
+	commit(fetchedAt time.Time, result *ImportResult) *Cache
 }
 
 type stagedIssues[T any] struct {
@@ -93,23 +94,25 @@ func (im *Import) Commit() (ImportResult, error) {
 			return result, err
 		}
 	}
+	var cache *Cache
 	for _, key := range keys {
 		if item := im.items[key]; item.staged == nil {
 			result.Unused++
-		} else if err := item.staged.commit(item.FetchedAt, &result); err != nil {
-			return result, err
+		} else {
+			cache = item.staged.commit(item.FetchedAt, &result)
 		}
 	}
-	return result, nil
+	if cache == nil {
+		return result, nil
+	}
+	return result, cache.saveAll()
 }
 
-func (s *stagedIssues[T]) commit(fetchedAt time.Time, result *ImportResult) error {
+func (s *stagedIssues[T]) commit(fetchedAt time.Time, result *ImportResult) *Cache {
 	e, newest := s.entry, s.issues[0]
 	if now := e.cache.config.Now(); fetchedAt.IsZero() || fetchedAt.After(now) {
 		fetchedAt = now
 	}
-	e.saving.Lock()
-	defer e.saving.Unlock()
 	e.mu.Lock()
 	switch {
 	case slices.ContainsFunc(e.issues, func(held Issue[T]) bool { return bytes.Equal(held.raw, newest.raw) }):
@@ -126,5 +129,5 @@ func (s *stagedIssues[T]) commit(fetchedAt time.Time, result *ImportResult) erro
 		e.accept(issue, fetchedAt)
 	}
 	e.mu.Unlock()
-	return e.write()
+	return e.cache
 }

@@ -126,7 +126,7 @@ func (e earlierVCEKs) LoadCollateral(context.Context) ([]certs.Record, error) {
 	return slices.DeleteFunc(e, func(r certs.Record) bool { return !strings.HasPrefix(r.Key, "amd/vcek/") }), nil
 }
 
-func (earlierVCEKs) SaveCollateral(context.Context, certs.Record) error { return nil }
+func (earlierVCEKs) SaveCollateral(context.Context, ...certs.Record) error { return nil }
 
 func exportCommand() *cobra.Command {
 	cmd := &cobra.Command{

@@ -131,7 +131,7 @@ func NewBasis(q certs.Query, trust []byte, blobs Blobs) *Basis {
 type held []certs.Record
 
 func (h held) LoadCollateral(context.Context) ([]certs.Record, error) { return h, nil }
-func (held) SaveCollateral(context.Context, certs.Record) error       { return nil }
+func (held) SaveCollateral(context.Context, ...certs.Record) error    { return nil }
 
 // Verify verifies evidence again as of the basis's time, with no network. Unless
 // the log is a simulated one, it refuses a basis that trusts simulators.

@@ -214,8 +214,10 @@ func (s *Store) LoadCollateral(ctx context.Context) ([]certs.Record, error) {
 }
 
 // SaveCollateral implements [certs.Storage].
-func (s *Store) SaveCollateral(ctx context.Context, r certs.Record) error {
+func (s *Store) SaveCollateral(ctx context.Context, records ...certs.Record) error {
 	return s.write(ctx, func(w *writer) {
-		w.exec(ctx, `INSERT INTO collateral VALUES ($1, $2) ON CONFLICT (name) DO UPDATE SET record = $2`, r.Key, encode(w, r))
+		for _, r := range records {
+			w.exec(ctx, `INSERT INTO collateral VALUES ($1, $2) ON CONFLICT (name) DO UPDATE SET record = $2`, r.Key, encode(w, r))
+		}
 	})
 }
