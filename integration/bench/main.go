@@ -39,7 +39,12 @@ func say(format string, args ...any) {
 }
 
 func main() {
+	if address := os.Getenv(engineVariable); address != "" {
+		fmt.Fprintln(os.Stderr, "bench:", serveChat(address))
+		os.Exit(1)
+	}
 	benchmarks := map[string]func(context.Context, rig.Program) (figures, error){
+		"proxy":   proxyBenchmark,
 		"spike":   spike,
 		"weights": weightsBenchmark}
 	flags := flag.NewFlagSet("bench", flag.ExitOnError)
