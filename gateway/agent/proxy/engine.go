@@ -13,6 +13,8 @@ import (
 	"sync/atomic"
 	"syscall"
 	"time"
+
+	"github.com/attestgate/attestgate/gateway/agent/proxy/internal/socket"
 )
 
 const (
@@ -42,7 +44,7 @@ type engine struct {
 func newEngine(healthURL *url.URL, log *slog.Logger) *engine {
 	transport := func() *http.Transport {
 		return &http.Transport{
-			DialContext:         (&net.Dialer{Timeout: 10 * time.Second}).DialContext,
+			DialContext:         socket.Dialer(&net.Dialer{Timeout: 10 * time.Second}),
 			TLSHandshakeTimeout: 10 * time.Second, ExpectContinueTimeout: time.Second,
 			IdleConnTimeout: idleTimeout, MaxIdleConnsPerHost: 1024, DisableCompression: true, Protocols: new(http.Protocols),
 		}

@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/attestgate/attestgate/gateway/agent"
+	"github.com/attestgate/attestgate/gateway/agent/proxy/internal/socket"
 	"github.com/attestgate/attestgate/gateway/agent/recorder"
 )
 
@@ -105,7 +106,7 @@ func (p *Proxy) Serve(ctx context.Context, l, health net.Listener) (err error) {
 
 	served := make(chan error, 2)
 	go func() {
-		if p.config.Plain {
+		if l := socket.Listener(l); p.config.Plain {
 			served <- srv.Serve(l)
 		} else {
 			served <- srv.ServeTLS(l, "", "")

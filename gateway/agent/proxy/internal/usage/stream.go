@@ -3,6 +3,7 @@ package usage
 import (
 	"bytes"
 	"slices"
+	"strings"
 )
 
 // maxEvent is the size of the largest event that is read. A larger one only passes.
@@ -97,12 +98,18 @@ func payload(event []byte) span {
 
 // hasMember reports whether some member of a name has a value that starts with one of
 // some bytes. Text cannot imitate that, since its quotes are escaped.
-func hasMember(data []byte, label, starts string) bool {
-	for {
-		_, after, found := bytes.Cut(data, []byte(label))
-		if data = bytes.TrimLeft(after, " "); !found || len(data) == 0 {
+func hasMember(data []byte, name, starts string) bool {
+	// The search leaves out the opening quote, at which it would stop all through JSON.
+	for from := 0; ; {
+		i := bytes.Index(data[from:], []byte(name))
+		if i < 0 {
 			return false
-		} else if bytes.ContainsAny(data[:1], starts) {
+		}
+		at := from + i
+		if from = at + len(name); at == 0 || data[at-1] != '"' || !hasPrefix(data[from:], `":`) {
+			continue
+		}
+		if value := bytes.TrimLeft(data[from+len(`":`):], " "); len(value) > 0 && strings.IndexByte(starts, value[0]) >= 0 {
 			return true
 		}
 	}
@@ -119,14 +126,14 @@ func (s *Stream) event(event []byte) {
 	// Chunks with a choice have usage too if the engine sends it unasked. Then asking
 	// changed nothing.
 	unasked := s.last != nil
-	hasUsage := hasMember(data, `"usage":`, "{") || hasMember(data, `"tokens_predicted":`, "0123456789")
+	hasUsage := hasMember(data, "usage", "{") || hasMember(data, "tokens_predicted", "0123456789")
 	if hasUsage {
 		s.last = append(s.last[:0], data...)
 	}
 	switch {
 	case !s.Hide:
 	case hasUsage && !unasked && s.hide(data):
-	case !hasUsage && hasMember(data, `"finish_reason":`, `"`):
+	case !hasUsage && hasMember(data, "finish_reason", `"`):
 		s.emit(nil)
 		s.held = append(s.held, event...)
 	default:
