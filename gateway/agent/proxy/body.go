@@ -20,7 +20,8 @@ func isJSON(h http.Header) bool {
 }
 
 // takeBody reads a request's body, or returns nil for one that is passed on as it
-// comes: a large one, or one whose sender may be waiting for the reply to begin.
+// comes: a large one, or one whose sender may be waiting for the reply to begin. With
+// an error, it returns the part that arrived.
 //
 // Either way it keeps Go's HTTP/1 server from closing the body, as it does when the
 // reply starts, while the transport is still reading it. That would cut the reply.
@@ -32,7 +33,7 @@ func takeBody(w http.ResponseWriter, r *http.Request) (body []byte, err error) {
 	if !isGRPC(r) && r.ContentLength <= maxBuffered && (r.ContentLength > 0 || isJSON(r.Header)) {
 		_ = control.SetReadDeadline(time.Now().Add(bodyTimeout)) // a writer that has no deadlines needs none
 		if body, r.Body, err = readSmall(r.Body, r.ContentLength); err != nil {
-			return nil, err
+			return body, err
 		}
 		_ = control.SetReadDeadline(time.Time{})
 		r.Header.Del("Expect")

@@ -79,8 +79,8 @@ func (p *Proxy) recordsPerRequest() int {
 }
 
 // record passes a request on, and makes its receipt however that ends. The body is nil
-// if it is not buffered.
-func (p *Proxy) record(w http.ResponseWriter, r *http.Request, body []byte, start time.Time) {
+// if it is not buffered, and only a part if it has not arrived.
+func (p *Proxy) record(w http.ResponseWriter, r *http.Request, body []byte, arrived bool, start time.Time) {
 	ticket, err := p.config.Recorder.Reserve(p.recordsPerRequest())
 	if err != nil {
 		answer(w, r, failure{http.StatusServiceUnavailable, "service_unavailable", "receipts_unavailable", "node " + p.node.Status().Node + " takes no requests: " + err.Error()})
@@ -90,13 +90,15 @@ func (p *Proxy) record(w http.ResponseWriter, r *http.Request, body []byte, star
 	x.request.hash, x.response.hash = x.salt.Request(), x.salt.Response()
 	p.nameWeights(&x.standing, "")
 	r = r.WithContext(context.WithValue(r.Context(), exchangeKey{}, x))
-	if err := x.prepare(r, body); err != nil {
-		ticket.Commit()
-		answer(w, r, failure{http.StatusBadRequest, "invalid_request_error", "invalid_split", err.Error()})
-		return
-	}
 	defer x.finish(r.Context()) // a reply that breaks off ends in a panic
-	p.forward.ServeHTTP(x, r)
+	if !arrived {
+		x.request.hash.Write(body)
+		refuseShortBody(x, r)
+	} else if err := x.prepare(r, body); err != nil {
+		answer(x, r, failure{http.StatusBadRequest, "invalid_request_error", "invalid_split", err.Error()})
+	} else {
+		p.forward.ServeHTTP(x, r)
+	}
 }
 
 // prepare commits to a request as the caller sent it, and then changes it for the engine.

@@ -2,7 +2,7 @@
 // node holds a lease.
 //
 // It decides from memory, once per request, and puts no limit on how long a reply
-// takes. Nothing but a denial ever cuts one. Each request that it passes on gets a
+// takes. Nothing but a denial ever cuts one. Each request that it takes gets a
 // receipt, for which a token costs a hash update and a search.
 //
 // # Trust
@@ -144,10 +144,10 @@ func (p *Proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	r = r.WithContext(ctx)
 	start := time.Now()
 	switch body, err := takeBody(w, r); {
-	case err != nil:
-		answer(w, r, failure{http.StatusBadRequest, "invalid_request_error", "incomplete_body", "the request's body did not arrive whole"})
 	case p.config.Recorder != nil:
-		p.record(w, r, body, start)
+		p.record(w, r, body, err == nil, start)
+	case err != nil:
+		refuseShortBody(w, r)
 	default:
 		if body != nil {
 			setBody(r, body)

@@ -1,7 +1,9 @@
 package proxy_test
 
 import (
+	"bufio"
 	"bytes"
+	"crypto/tls"
 	"encoding/hex"
 	"errors"
 	"fmt"
@@ -227,6 +229,23 @@ func TestReceiptWhenTheEngineIsGone(t *testing.T) {
 	}
 }
 
+func TestReceiptOfARequestThatBreaksOff(t *testing.T) {
+	r := record(t, http.NotFoundHandler(), proxy.Config{})
+	conn, err := (&tls.Dialer{Config: r.tls()}).DialContext(t.Context(), "tcp", r.address)
+	check(t, err)
+	defer conn.Close()
+	fmt.Fprint(conn, "POST / HTTP/1.1\r\nHost: x\r\nContent-Length: 100\r\n\r\n{")
+	check(t, conn.(*tls.Conn).CloseWrite()) //nolint:forcetypeassert // It was dialled as one.
+	resp, err := http.ReadResponse(bufio.NewReader(conn), nil)
+	check(t, err)
+	body, err := io.ReadAll(resp.Body)
+	check(t, errors.Join(err, resp.Body.Close()))
+	got := r.records(t, 1)[0]
+	if requireCommits(t, got, resp.Header, "{", string(body)); summary(got) != "aborted 400 - -" {
+		t.Error(summary(got))
+	}
+}
+
 func TestOnlyTheProxyNamesAReceipt(t *testing.T) {
 	engine := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set(receipt.IDHeader, "forged")
@@ -360,14 +379,18 @@ func TestWitness(t *testing.T) {
 	if body != "HELLO joined seen" {
 		t.Errorf("the caller got %q", body)
 	}
-	if refused, text := r.send(t, r.request(t, "/", []byte("bad"))); refused.status != http.StatusBadRequest || !strings.Contains(text, "not yours") {
+	refused, text := r.send(t, r.request(t, "/", []byte("bad")))
+	if refused.status != http.StatusBadRequest || !strings.Contains(text, "not yours") {
 		t.Errorf("HTTP %d: %s", refused.status, text)
 	}
 	r.send(t, r.request(t, "/", nil))
 	if got := <-m.usage; got != chunk {
 		t.Errorf("the witness saw %s", got)
 	}
-	got := r.records(t, 4)
+	got := r.records(t, 5)
+	if requireCommits(t, got[2], refused.header, "bad", text); summary(got[2]) != "failed 400 - -" {
+		t.Error(summary(got[2]))
+	}
 	if requireCommits(t, got[0], resp.header, "hello", body); *got[1].Anchor.Receipt != got[0].ID || got[1].ID == got[0].ID || got[1].Node != "gpu-1" {
 		t.Errorf("the anchor is %+v", got[1])
 	}

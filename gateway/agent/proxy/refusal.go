@@ -32,6 +32,10 @@ func refuse(w http.ResponseWriter, r *http.Request, s agent.Status) {
 	})
 }
 
+func refuseShortBody(w http.ResponseWriter, r *http.Request) {
+	answer(w, r, failure{http.StatusBadRequest, "invalid_request_error", "incomplete_body", "the request's body did not arrive whole"})
+}
+
 // failed answers a request that got no reply from the engine.
 func (p *Proxy) failed(w http.ResponseWriter, r *http.Request, err error) {
 	switch cause := context.Cause(r.Context()); {

@@ -17,7 +17,7 @@ const MaxAnchors = 5
 type Witness interface {
 	// Begin sees a request before the engine does. It returns nil if it wants no more
 	// of it. An error refuses the request with HTTP 400 and the error's text, and
-	// then there is no receipt.
+	// its receipt has no anchors.
 	Begin(*Call) (Follower, error)
 }
 

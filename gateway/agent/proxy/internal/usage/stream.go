@@ -156,8 +156,11 @@ func (s *Stream) hide(data []byte) bool {
 		return false
 	}
 	for _, name := range []string{"system_fingerprint", "timings"} {
+		if chunk.get(name) == nil {
+			continue
+		}
 		at := payload(s.held)
-		if finish, ok := parseObject(s.held[at.from:at.to]); ok && finish.get(name) == nil && chunk.get(name) != nil {
+		if finish, ok := parseObject(s.held[at.from:at.to]); ok && finish.get(name) == nil {
 			s.held = slices.Concat(s.held[:at.from], finish.with(name, chunk.get(name)), s.held[at.to:])
 		}
 	}
