@@ -1,7 +1,10 @@
 package integration_test
 
 import (
+	"errors"
+	"fmt"
 	"math/rand/v2"
+	"net/http"
 	"os"
 	"path/filepath"
 	"slices"
@@ -11,7 +14,9 @@ import (
 	"time"
 
 	"github.com/google/uuid"
+	"golang.org/x/sys/unix"
 
+	"github.com/attestgate/attestgate/gateway/agent/proxy"
 	"github.com/attestgate/attestgate/gateway/agent/split"
 	"github.com/attestgate/attestgate/gateway/api"
 	"github.com/attestgate/attestgate/gateway/ledger/receipt"
@@ -177,4 +182,87 @@ func TestReceiptsOutlastAnOutageAndAReboot(t *testing.T) {
 	if gaps := f.run(t, 0, "ledger", "gaps").Stdout; strings.Count(gaps, "tail unknown") != 1 {
 		t.Errorf("want an unknown tail for the old key alone:\n%s", gaps)
 	}
+}
+
+// healthOf returns the answer of a node's health route.
+func (f *testFarm) healthOf(t *testing.T, n *farm.Node) proxy.Health {
+	t.Helper()
+	return fromJSON[proxy.Health](t, f.get(t, "https://"+n.Address+proxy.HealthPath).body)
+}
+
+// fillSpool fills a small spool with anchors while the gateway is down, and returns their ids.
+func (f *testFarm) fillSpool(t *testing.T, n *farm.Node) []receipt.ID {
+	f.Gateway.Kill()
+	return untilItFails(0, func() (receipt.ID, error) { return reported(t, n) })
+}
+
+func TestNoRoomRefusesOnlyNewRequests(t *testing.T) {
+	type fault func(*testing.T, *testFarm, *farm.Node) (kept []receipt.ID, mend func())
+	for cause, begin := range map[string]fault{
+		"is full": func(t *testing.T, f *testFarm, n *farm.Node) ([]receipt.ID, func()) {
+			return f.fillSpool(t, n), func() { check(t, f.Serve(t.Context())) }
+		},
+		// A limit on the size of files tears each write, as a full disk does.
+		"cannot be written": func(t *testing.T, f *testFarm, n *farm.Node) ([]receipt.ID, func()) {
+			var was unix.Rlimit
+			check(t, unix.Prlimit(n.Process.PID(), unix.RLIMIT_FSIZE, nil, &was))
+			check(t, unix.Prlimit(n.Process.PID(), unix.RLIMIT_FSIZE, &unix.Rlimit{Cur: 3000, Max: was.Max}, nil))
+			unwritten, err := f.served(t, n)
+			check(t, err)
+			check(t, n.Process.Await(patience(t), "writing receipts failed"))
+			return []receipt.ID{unwritten}, func() { check(t, unix.Prlimit(n.Process.PID(), unix.RLIMIT_FSIZE, &was, nil)) }
+		},
+	} {
+		t.Run(cause, func(t *testing.T) {
+			f := newFarm(t, "")
+			n := f.node(t, "gpu-1", "--spool-size", "256KiB", stopAtOnce)
+			first, err := reported(t, n)
+			check(t, err)
+			running := f.hold(t, "https://"+n.Address)
+			ids, mend := begin(t, f, n)
+
+			_, err = f.served(t, n)
+			refusal, ok := errors.AsType[*farm.Refusal](err)
+			if !ok || refusal.Status != http.StatusServiceUnavailable || refusal.Header.Get("Retry-After") == "" {
+				t.Fatalf("want a refusal, got %v", err)
+			}
+			mentions(t, refusal.Body, `"code":"receipts_unavailable"`, cause)
+			if h := f.healthOf(t, n); h.Ready || !strings.Contains(h.Receipts.Refusing, cause) {
+				t.Errorf("the health route says ready %t, with %+v", h.Ready, h.Receipts)
+			}
+			f.Engine.Release()
+			check(t, running.Finish())
+
+			mend()
+			testenv.Eventually(t, "the node is ready again", func() bool { return f.healthOf(t, n).Ready })
+			last, err := f.served(t, n)
+			check(t, err)
+			stop(t, n.Process)
+			ids = append(ids, first, uuid.MustParse(running.Response.Header.Get(receipt.IDHeader)), last)
+			for _, id := range ids {
+				if f.inLedger(t, id) == nil {
+					t.Errorf("record %s is lost", id)
+				}
+			}
+			mentions(t, f.run(t, 0, "ledger", "gaps").Stdout, fmt.Sprintf("no gaps (runs: 1, records: %d)", len(ids)))
+		})
+	}
+}
+
+func TestServingOnLeavesAGapOnRecord(t *testing.T) {
+	f := newFarm(t, "")
+	n := f.node(t, "gpu-1", "--spool-size", "256KiB", "--allow-receipt-gaps", stopAtOnce)
+	kept := f.fillSpool(t, n)
+	for range 3 {
+		_, err := f.served(t, n)
+		check(t, err)
+	}
+	testenv.Eventually(t, "three are lost", func() bool { h := f.healthOf(t, n); return h.Ready && h.Receipts.Lost == 3 })
+	check(t, f.Serve(t.Context()))
+	stop(t, n.Process)
+	runs, err := f.Admin.Runs(t.Context(), "")
+	if check(t, err); len(runs) != 1 || runs[0].Records != uint64(len(kept)) || !runs[0].Closed {
+		t.Errorf("want one closed run of %d records, got %+v", len(kept), runs)
+	}
+	mentions(t, f.run(t, 0, "ledger", "gaps").Stdout, "lost by the agent", "records 3")
 }

@@ -60,7 +60,7 @@ func TestReceiptsOfLlamaServer(t *testing.T) {
 	}
 	// Here the prompt is in every place from which an error might repeat it.
 	bad := fmt.Sprintf(`{"model":%q,"messages":%[1]q}`, prompt)
-	calls = append(calls, call{bad, "failed - - ", post("https://"+n.Address+"/v1/chat/completions?q="+strings.Fields(prompt)[0], bad)})
+	calls = append(calls, call{bad, "failed - - tiny", post("https://"+n.Address+"/v1/chat/completions?q="+strings.Fields(prompt)[0], bad)})
 	_, err := reported(t, n)
 	check(t, err)
 	written := filesUnder(t, n.SpoolDir)

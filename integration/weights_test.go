@@ -24,6 +24,7 @@ import (
 	"testing"
 
 	"github.com/attestgate/attestgate/gateway/api"
+	"github.com/attestgate/attestgate/gateway/ledger/receipt"
 	"github.com/attestgate/attestgate/gateway/token"
 	"github.com/attestgate/attestgate/gateway/weights"
 	"github.com/attestgate/attestgate/integration/internal/farm"
@@ -137,6 +138,16 @@ func TestOneLineFormServesSealedWeights(t *testing.T) {
 	s.serve(t)
 	if got := s.releases(t); got != 1 {
 		t.Errorf("%d releases are on record", got)
+	}
+	id, shown := s.completion(t).header.Get(receipt.IDHeader), ""
+	testenv.Eventually(t, "a receipt arrives", func() bool {
+		var err error
+		shown, err = s.Output(t.Context(), "ledger", "receipt", id)
+		return err == nil
+	})
+	digest := regexp.MustCompile(`weights +([0-9a-f]{64})`).FindStringSubmatch(shown)
+	if mentions(t, shown, "tiny@1", "8 out"); digest == nil || !strings.Contains(s.run(t, 0, "model", "show", "tiny", "--json").Stdout, digest[1]) {
+		t.Errorf("the receipt does not have the digest of the sealed weights:\n%s", shown)
 	}
 
 	s.run(t, 0, "model", "revoke", "tiny")

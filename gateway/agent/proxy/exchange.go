@@ -179,11 +179,12 @@ func (x *exchange) finish(ctx context.Context) {
 	r := &receipt.Receipt{Outcome: x.outcome(ctx), Status: x.status}
 	r.Request, _ = x.request.sum()
 	r.Response, r.FirstByte = x.response.sum()
+	var figures usage.Figures
 	if x.reply != nil {
-		figures := x.reply.figures()
-		r.PromptTokens, r.OutputTokens = figures.Prompt, figures.Output
-		x.proxy.nameModel(&x.standing, figures.Model)
+		figures = x.reply.figures()
 	}
+	r.PromptTokens, r.OutputTokens = figures.Prompt, figures.Output
+	x.proxy.nameModel(&x.standing, figures.Model)
 	// The end is measured from the start, so that a step of the clock cannot put it first.
 	record := receipt.Record{ID: x.id, Start: x.start.UnixNano(), End: x.start.UnixNano() + int64(time.Since(x.start)), Standing: x.standing, Receipt: r}
 	if records = append(records, record); x.follower == nil {

@@ -27,10 +27,11 @@ func (p *Proxy) nameWeights(s *receipt.Standing, servedName string) {
 	}
 }
 
-// nameModel names the model of a reply. SGLang repeats whatever the request called it,
-// which may be private text, so only a name from the engine's own list is recorded.
+// nameModel names the model of a request, given the name in its reply, if any. SGLang
+// repeats whatever the request called it, which may be private text, so only a name
+// from the engine's own list is recorded.
 func (p *Proxy) nameModel(s *receipt.Standing, claimed string) {
-	if s.Weights != nil || claimed == "" {
+	if s.Weights != nil {
 		return
 	}
 	p.nameWeights(s, claimed)

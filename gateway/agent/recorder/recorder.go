@@ -80,6 +80,7 @@ const (
 	errSpoolFull  FullError = "the spool of receipts is full"
 	errBufferFull FullError = "the buffer of receipts is full"
 	errDisk       FullError = "the spool of receipts cannot be written"
+	errStalled    FullError = "a write to the spool of receipts has stalled"
 	errClosed     FullError = "the agent is stopping"
 )
 
@@ -116,6 +117,8 @@ type Recorder struct {
 	// batch tells of yet.
 	lost, unsigned uint64
 	broken, closed bool
+	// writingSince is zero between writes.
+	writingSince time.Time
 }
 
 // Open starts a run. It also sends what earlier runs, under any key, left in the spool.
@@ -148,6 +151,8 @@ func (r *Recorder) full(records int) error {
 		return errClosed
 	case r.broken && !r.config.AllowGaps:
 		return errDisk
+	case !r.writingSince.IsZero() && time.Since(r.writingSince) >= stallAfter && !r.config.AllowGaps:
+		return errStalled
 	case r.groups == ringSize:
 		return errBufferFull
 	case waiting+aside+int64(r.records+records)*recordRoom > r.config.Size:

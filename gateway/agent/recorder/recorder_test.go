@@ -318,6 +318,26 @@ func TestDiskThatFails(t *testing.T) {
 	}
 }
 
+func TestWriteThatHangs(t *testing.T) {
+	inSite(t, func(s *site) {
+		origin, returns := s.Origin(), make(chan error)
+		origin.Begin = func() error { return <-returns }
+		r, err := recorder.Open(origin, s.config)
+		check(s.T, err)
+		pass(4 * time.Second)
+		ids := s.serve(r, 2)
+		pass(time.Second)
+		if _, err := r.Reserve(1); err == nil || !strings.Contains(err.Error(), "stalled") {
+			s.Errorf("five seconds into a write, Reserve gives %v", err)
+		}
+		close(returns)
+		pass(time.Minute)
+		ids = append(ids, s.serve(r, 1)...)
+		check(s.T, r.Close())
+		s.requireRecords(ids)
+	})
+}
+
 func TestCloseTellsOfLoss(t *testing.T) {
 	inSite(t, func(s *site) {
 		r := s.open()

@@ -13,6 +13,9 @@ import (
 const (
 	// writeEvery leaves the disk 100 ms of the 250 that a crash may lose.
 	writeEvery = 150 * time.Millisecond
+	// stallAfter is when a write that has not returned counts as failing. It is long,
+	// since loading weights can hold up a healthy disk for seconds.
+	stallAfter = 5 * time.Second
 	// maxWrite is the most records in one write. A batch of them fits an upload.
 	maxWrite = 512
 )
@@ -39,6 +42,9 @@ func (r *Recorder) keepWriting(ctx context.Context) {
 	tick := time.NewTicker(writeEvery)
 	defer tick.Stop()
 	for {
+		r.mu.Lock()
+		r.writingSince = time.Now()
+		r.mu.Unlock()
 		err := r.signWaiting()
 		if err == nil {
 			err = r.write()
@@ -56,7 +62,7 @@ func (r *Recorder) keepWriting(ctx context.Context) {
 func (r *Recorder) noteDisk(err error) {
 	r.mu.Lock()
 	was := r.broken
-	r.broken = err != nil
+	r.broken, r.writingSince = err != nil, time.Time{}
 	r.mu.Unlock()
 	if err != nil && !was {
 		r.log.Error("writing receipts failed, so they wait in memory", "error", err)
