@@ -3,44 +3,45 @@ package integration_test
 import (
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
-	"github.com/attestgate/attestgate/gateway/keys"
+	"github.com/attestgate/attestgate/gateway/audit"
 	"github.com/attestgate/attestgate/gateway/ledger/receipt"
-	"github.com/attestgate/attestgate/gateway/store"
-	"github.com/attestgate/attestgate/gateway/token"
 	"github.com/attestgate/attestgate/integration/internal/farm"
 )
 
-// composites stops some agents, which then send all that they have spooled, and
-// composes chains from the gateway's ledger, with the EU alone allowed. The gateway
-// goes on running.
-func (f *testFarm) composites(t *testing.T, nodes []*farm.Node, chains ...receipt.Hash) (composed []receipt.Composite) {
+// composites stops some agents, which then send all that they have spooled, and exports
+// chains. It ends the gateway, and verifies each export with the ledger's key alone.
+func (f *testFarm) composites(t *testing.T, nodes []*farm.Node, flags []string, chains ...receipt.Hash) (composed []receipt.Composite) {
 	t.Helper()
 	for _, n := range nodes {
 		stop(t, n.Process)
 	}
-	data, err := os.ReadFile(filepath.Join(f.Data, "keys.json"))
-	check(t, err)
-	k, err := keys.Parse(data)
-	check(t, err)
-	issuer, err := token.NewSigner(k.Token)
-	check(t, err)
-	db, err := store.Open(t.Context(), filepath.Join(f.Data, "attestgate.db"), k.Ledger)
-	check(t, err)
-	defer func() { check(t, db.Close()) }()
 	for _, chain := range chains {
-		page, err := db.Log().Records(t.Context(), store.RecordQuery{Chain: &chain})
-		check(t, err)
-		var members []receipt.Member
-		for _, found := range page.Records {
-			record, _, err := found.Open()
-			check(t, err)
-			e, err := token.PastEntitlement(t.Context(), issuer.KeySet(), found.Batch.Entitlement)
-			check(t, err)
-			members = append(members, receipt.Member{Record: record, Attested: !e.Declared, Jurisdiction: e.Jurisdiction})
-		}
-		composed = append(composed, receipt.Compose(chain, members, []string{"EU"}))
+		f.run(t, 0, "audit", "export", "--chain", chain.String(), "--out", chain.String())
+	}
+	f.Gateway.Kill()
+	key, err := os.ReadFile(filepath.Join(f.Data, "ledger.pub"))
+	check(t, err)
+	for _, chain := range chains {
+		verified := f.run(t, 0, append([]string{"audit", "verify", chain.String(), "--key", strings.TrimSpace(string(key)), "--json", "--html", chain.String() + ".html"}, flags...)...)
+		composed = append(composed, fromJSON[audit.Report](t, verified.Stdout).Chains...)
+	}
+	if len(composed) != len(chains) {
+		t.Fatalf("the exports of %d chains hold %d", len(chains), len(composed))
 	}
 	return composed
+}
+
+// proveContent checks a caller's bodies against a chain's export.
+func (f *testFarm) proveContent(t *testing.T, chain receipt.Hash, request string, got reply) {
+	t.Helper()
+	check(t, os.WriteFile(f.Path("request"), []byte(request), 0o600))
+	check(t, os.WriteFile(f.Path("response"), []byte(got.body), 0o600))
+	args := []string{"audit", "verify", chain.String(), "--key", filepath.Join(f.Data, "ledger.pub"), "--salt", got.header.Get(receipt.SaltHeader), "--strict"}
+	mentions(t, f.run(t, 0, append(args, "--request", "request", "--response", "response")...).Stdout, got.header.Get(receipt.IDHeader), "digests matched")
+	mentions(t, f.run(t, 1, append(args, "--request", "response")...).Stdout, string(audit.ContentMismatch))
+	check(t, os.Remove(f.Path("request")))
+	check(t, os.Remove(f.Path("response")))
 }

@@ -147,7 +147,8 @@ func TestLlamaServersSplitARequest(t *testing.T) {
 	f.slot(t, b, "restore") // the engine by itself would have taken it
 
 	check(t, f.Serve(t.Context()))
-	chains := f.composites(t, []*farm.Node{a.Node, b.Node}, whole.chain, damaged.chain)
+	chains := f.composites(t, []*farm.Node{a.Node, b.Node}, nil, whole.chain, damaged.chain)
+	f.proveContent(t, whole.chain, slotCompletion(16), decode)
 	c := chains[0]
 	if !c.Complete || !c.DigestsMatched || !c.Attested || !c.InJurisdiction ||
 		phasesOf(c) != "route@a/report prefill@a/handle custody@a/report custody@b/report decode@b/handle speculation@b/report" {
@@ -225,7 +226,7 @@ func TestDeclaredNodeTakesPartInAChain(t *testing.T) {
 	mentions(t, f.witness(t, 2, amd, ticket, "receive", "--handoff", "handoff", "absent.kv").Stderr, "absent.kv")
 	mentions(t, f.witness(t, 2, amd, ticket, "speculation", "--drafted", "1", "--accepted", "2").Stderr, "2 tokens of 1")
 
-	chains := f.composites(t, []*farm.Node{nvidia, amd}, handles, sent.Chain)
+	chains := f.composites(t, []*farm.Node{nvidia, amd}, []string{"--jurisdiction", "EU"}, handles, sent.Chain)
 	if c := chains[0]; !c.Complete || c.DigestsMatched || c.Attested || c.InJurisdiction ||
 		phasesOf(c) != "prefill@nvidia/handle custody@nvidia/handle custody@amd/handle decode@amd/handle" {
 		t.Errorf("the chain of handles: %+v", c)

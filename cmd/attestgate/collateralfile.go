@@ -105,17 +105,7 @@ func writeCollateralFile(path string, file suite.CollateralFile) (collateralSumm
 			summary.FirstExpiresAt = r.ExpiresAt
 		}
 	}
-	f, err := os.CreateTemp(filepath.Dir(path), "."+filepath.Base(path)+".*")
-	if err != nil {
-		return summary, err
-	}
-	if err = errors.Join(json.NewEncoder(f).Encode(file), f.Chmod(0o644), f.Sync(), f.Close()); err == nil {
-		err = os.Rename(f.Name(), path)
-	}
-	if err != nil {
-		return summary, errors.Join(err, os.Remove(f.Name()))
-	}
-	return summary, nil
+	return summary, replaceFile(path, 0o644, func(w io.Writer) error { return json.NewEncoder(w).Encode(file) })
 }
 
 // earlierVCEKs is the storage from which an export starts. VCEKs do not change and

@@ -31,8 +31,9 @@ func demoCommand() *cobra.Command {
 		Short: "Run a gateway and simulated nodes, with no hardware or set-up",
 		Long: `Run a real gateway on loopback with simulated nodes and vendors, and show
 admissions, an entitlement, a tampered node being refused, an outage that drops
-nothing, and a model's key being released. It needs no hardware and no network,
-leaves nothing behind, and exits 0 only if every step did what it should.`,
+nothing, a model's key being released, and an audit of receipts. It needs no
+hardware and no network, leaves nothing behind, and exits 0 only if every step
+did what it should.`,
 		Args: cobra.NoArgs,
 	}
 	keep := cmd.Flags().Bool("keep", false, "leave it running until interrupted, and print commands to try")
@@ -45,7 +46,7 @@ leaves nothing behind, and exits 0 only if every step did what it should.`,
 		defer d.fleet.close()
 		ctx, cancel := context.WithTimeout(cmd.Context(), demoTimeout)
 		defer cancel()
-		for _, step := range []func(context.Context) error{d.start, d.admit, d.showEntitlement, d.refuseTampered, d.rideOutOutage, d.releaseModel, d.list} {
+		for _, step := range []func(context.Context) error{d.start, d.admit, d.showEntitlement, d.refuseTampered, d.rideOutOutage, d.releaseModel, d.auditReceipts, d.list} {
 			if err := step(ctx); err != nil {
 				return failed(fmt.Errorf("the demo did not go as it should: %w", err))
 			}
@@ -79,6 +80,8 @@ type demo struct {
 		Model       *weights.Version   `json:"model"`
 		// StreamsThroughOutage counts streams that all arrived whole.
 		StreamsThroughOutage int `json:"streams_through_outage"`
+		// Receipts counts those that an audit has verified.
+		Receipts int `json:"receipts"`
 	}
 }
 
@@ -159,7 +162,7 @@ func (d *demo) list(ctx context.Context) (err error) {
 	if d.result.Nodes, err = d.fleet.admin.Nodes(ctx); err != nil {
 		return err
 	}
-	d.say("\n6. Only the tampered node is out:")
+	d.say("\n7. Only the tampered node is out:")
 	printNodes(d.out, d.result.Nodes)
 	if slices.ContainsFunc(d.result.Nodes, func(n api.Node) bool { return n.State.Serving() == (n.Name == d.fleet.nodes[1].name) }) {
 		return errors.New("only the tampered node should be out")
@@ -183,6 +186,8 @@ It keeps running until you press Ctrl-C. In another terminal, try:
   %[2]s nodes show gpu-2
   %[2]s policy show
   %[2]s nodes revoke edge-1
+  %[2]s audit export --node gpu-1 --out export.jsonl
+  %[2]s audit verify export.jsonl --key "$ATTESTGATE_DATA/ledger.pub" --html report.html
   %[3]s/v1/nodes/edge-1/health
   %[3]s/.well-known/jwks.json
   %[2]s verify %[4]s --trust %[5]s --vendors %[6]s`,

@@ -64,6 +64,8 @@ type demoFleet struct {
 	// listener holds the gateway's port until it first serves.
 	listener    net.Listener
 	stopGateway func() error
+	// stopProxy returns once the proxy has sent its receipts.
+	stopProxy func() error
 }
 
 type demoNode struct {

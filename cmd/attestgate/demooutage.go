@@ -6,12 +6,15 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"path/filepath"
 	"strings"
+	"sync"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/attestgate/attestgate/gateway/agent/proxy"
+	"github.com/attestgate/attestgate/gateway/agent/recorder"
 	"github.com/attestgate/attestgate/verifiers/sim"
 )
 
@@ -113,9 +116,20 @@ func (f *demoFleet) startProxy(ctx context.Context, n *demoNode, secondHalf <-ch
 	if err != nil {
 		return "", err
 	}
-	p, err := proxy.New(n.agent, proxy.Config{Upstream: upstream})
+	records, err := n.agent.OpenRecorder(recorder.Config{Dir: filepath.Join(f.dir, "spool")})
 	if err != nil {
 		return "", err
 	}
-	return f.serveHTTP(ctx, p)
+	var running sync.WaitGroup
+	f.stopProxy = sync.OnceValue(func() error { running.Wait(); return records.Close() })
+	f.closers = append(f.closers, f.stopProxy)
+	p, err := proxy.New(n.agent, proxy.Config{Upstream: upstream, Recorder: records})
+	if err != nil {
+		return "", err
+	}
+	return f.serveHTTP(ctx, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		running.Add(1)
+		defer running.Done()
+		p.ServeHTTP(w, r)
+	}))
 }

@@ -72,7 +72,7 @@ func main() {
 func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	root := group("attestgate", "Admit inference nodes on hardware evidence",
 		demoCommand(), verifyCommand(), collectCommand(), policyCommand(),
-		initCommand(), serveCommand(), joinTokenCommand(), agentCommand(), witnessCommand(), waitCommand(), nodesCommand(), brakeCommand(), ledgerCommand(),
+		initCommand(), serveCommand(), joinTokenCommand(), agentCommand(), witnessCommand(), waitCommand(), nodesCommand(), brakeCommand(), ledgerCommand(), auditCommand(),
 		modelCommand(), collateralCommand())
 	root.Long = `attestgate checks SEV-SNP, TDX, TPM and NVIDIA evidence against a policy, and
 gives the nodes that pass short-lived entitlements.

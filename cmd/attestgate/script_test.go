@@ -66,6 +66,12 @@ func TestCommandsOnRecordedEvidence(t *testing.T) {
 	runScripts(t, "recorded", "E="+testenv.Evidence(t))
 }
 
+func TestCommandsOnAnExport(t *testing.T) {
+	sample, err := filepath.Abs("../../gateway/audit/testdata/1")
+	check(t, err)
+	runScripts(t, "audit", "S="+sample)
+}
+
 func TestCommandsOnSoftwareTPM(t *testing.T) {
 	runScripts(t, "swtpm", "TPM="+testenv.StartTPM(t).Socket)
 }

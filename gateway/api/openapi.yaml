@@ -72,6 +72,25 @@ paths:
                 $ref: "#/components/schemas/ApprovalResult"
         default:
           $ref: "#/components/responses/Problem"
+  /v1/admin/audit/exports:
+    post:
+      summary: Selected records with all that proves them
+      security:
+      - credential: []
+      requestBody:
+        content:
+          application/json:
+            schema:
+              $ref: "#/components/schemas/ExportRequest"
+      responses:
+        "200":
+          description: Success
+          content:
+            application/jsonl:
+              schema:
+                type: string
+        default:
+          $ref: "#/components/responses/Problem"
   /v1/admin/brake/confirmations:
     post:
       summary: Let held evictions go ahead
@@ -1087,6 +1106,31 @@ components:
       - at
       - kind
       description: An Event is one change in a node's history.
+    ExportRequest:
+      properties:
+        request:
+          $ref: "#/components/schemas/uuid.UUID"
+          description: Request is a receipt's id.
+        chain:
+          $ref: "#/components/schemas/receipt.Hash"
+          description: Chain is the id of a request that was split.
+        node:
+          type: string
+        model:
+          type: string
+          description: Model is NAME@VERSION, or NAME for every version.
+        since:
+          type: string
+          format: date-time
+          description: Since and Until select the records that ended from one time up to another, on their nodes' clocks.
+        until:
+          type: string
+          format: date-time
+        earlier:
+          type: string
+          description: Earlier is a checkpoint that the auditor holds. The export proves that the log begins with it.
+      type: object
+      description: An ExportRequest asks for the records of a selection, with all that proves them.
     FirstLease:
       properties:
         node:

@@ -122,6 +122,24 @@ func send[Reply, Request any](ctx context.Context, c *Client, call call, request
 func do[Reply any](ctx context.Context, c *Client, call call) (*Reply, error) {
 	ctx, cancel := context.WithTimeout(ctx, cmp.Or(call.timeout, callTimeout))
 	defer cancel()
+	stream, err := c.open(ctx, call)
+	if err != nil {
+		return nil, err
+	}
+	defer stream.Close()
+	reply := new(Reply)
+	body, err := io.ReadAll(io.LimitReader(stream, maxReply))
+	if err == nil {
+		err = json.Unmarshal(body, reply)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("reading the gateway's reply: %w", err)
+	}
+	return reply, nil
+}
+
+// open makes a call, and returns the body of a reply that is no refusal.
+func (c *Client) open(ctx context.Context, call call) (io.ReadCloser, error) {
 	req, err := http.NewRequestWithContext(ctx, call.method, c.base+call.path, bytes.NewReader(call.body))
 	if err != nil {
 		return nil, err
@@ -144,17 +162,13 @@ func do[Reply any](ctx context.Context, c *Client, call call) (*Reply, error) {
 	} else if err != nil {
 		return nil, err
 	}
+	if resp.StatusCode == http.StatusOK || resp.StatusCode == call.answers {
+		return resp.Body, nil
+	}
 	defer resp.Body.Close()
 	body, err := io.ReadAll(io.LimitReader(resp.Body, maxReply))
 	if err != nil {
 		return nil, fmt.Errorf("reading the gateway's reply: %w", err)
-	}
-	if resp.StatusCode == http.StatusOK || resp.StatusCode == call.answers {
-		reply := new(Reply)
-		if err := json.Unmarshal(body, reply); err != nil {
-			return nil, fmt.Errorf("reading the gateway's reply: %w", err)
-		}
-		return reply, nil
 	}
 	problem := &Problem{}
 	if json.Unmarshal(body, problem) != nil || problem.Code == "" {

@@ -172,6 +172,10 @@ func answer[Reply any](s *server, w http.ResponseWriter, r *http.Request, result
 		s.fail(w, r, err)
 		return
 	}
+	if own, ok := any(result).(http.Handler); ok {
+		own.ServeHTTP(w, r)
+		return
+	}
 	reply(w, http.StatusOK, "application/json", result)
 }
 

@@ -127,6 +127,8 @@ func (s *server) routes() []route {
 			return forModel(r, func(ref weights.Ref) ([]api.Model, error) { return g.RevokeModel(r.Context(), a, ref) })
 		})},
 
+		s.exportRoute(),
+
 		{get, "/v1/admin/collateral", "List the collateral", admin(s, func(*http.Request, gateway.Admin, none) ([]api.Collateral, error) {
 			return g.Collateral(), nil
 		})},

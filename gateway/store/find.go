@@ -45,7 +45,8 @@ func (q RecordQuery) period() (first, last int64) {
 	return first, last
 }
 
-func (q RecordQuery) matches(r receipt.Record) bool {
+// Matches reports whether the query selects a record.
+func (q RecordQuery) Matches(r receipt.Record) bool {
 	first, last := q.period()
 	a := r.Anchor
 	return (q.ID == nil || r.ID == *q.ID) &&
@@ -100,7 +101,7 @@ func (l *Log) Records(ctx context.Context, q RecordQuery) (page Page, err error)
 			return page, err
 		}
 		for n, r := range b.Contents {
-			if q.matches(r) {
+			if q.Matches(r) {
 				inclusion, err := b.Prove(n)
 				if err != nil {
 					return page, err
