@@ -30,7 +30,8 @@ func CheckName(name string) error {
 	return nil
 }
 
-func checkJurisdiction(label string) error {
+// CheckJurisdiction returns an error unless label can name a jurisdiction.
+func CheckJurisdiction(label string) error {
 	if !jurisdictionPattern.MatchString(label) {
 		return fmt.Errorf("%.80q is not a jurisdiction: use a label such as EU or US-CA, of at most 32 letters, digits and separators", label)
 	}
@@ -87,7 +88,7 @@ func (c *checker) pool(name string, p *pool) {
 	if err := CheckName(name); err != nil {
 		c.fail(path, "%v", err)
 	}
-	if err := checkJurisdiction(p.Jurisdiction); err != nil {
+	if err := CheckJurisdiction(p.Jurisdiction); err != nil {
 		c.fail(path+".jurisdiction", "%v", err)
 	}
 	if lists, _ := json.Marshal(slices.Concat(p.Models, p.Audiences)); len(lists) > maxListBytes { //nolint:errchkjson // Strings always encode.

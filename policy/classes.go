@@ -48,7 +48,7 @@ func (c *checker) classes(p *Policy) {
 			continue
 		}
 		for _, label := range class.Jurisdictions {
-			if err := checkJurisdiction(label); err != nil {
+			if err := CheckJurisdiction(label); err != nil {
 				c.fail(path+".jurisdictions", "%v", err)
 			}
 		}

@@ -16,7 +16,7 @@ import (
 // little else as their claims allow. The pool is marked unreviewed: evidence
 // shows what a machine runs, not that it should.
 func Learn(poolName, jurisdiction string, devices []verifiers.Device) (*Policy, error) {
-	if err := cmp.Or(CheckName(poolName), checkJurisdiction(jurisdiction)); err != nil {
+	if err := cmp.Or(CheckName(poolName), CheckJurisdiction(jurisdiction)); err != nil {
 		return nil, err
 	}
 	var l learner

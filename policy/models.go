@@ -40,7 +40,7 @@ func (c *checker) models(p *Policy) {
 		path := "models." + name
 		c.nonEmpty(path+".jurisdictions", len(p.models[name].Jurisdictions))
 		for _, label := range p.models[name].Jurisdictions {
-			if err := checkJurisdiction(label); err != nil {
+			if err := CheckJurisdiction(label); err != nil {
 				c.fail(path+".jurisdictions", "%v", err)
 			}
 		}

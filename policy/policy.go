@@ -31,6 +31,7 @@ type Policy struct {
 	pools    map[string]*pool
 	models   map[string]Model
 	classes  map[string]DataClass
+	readers  map[string]readerTerms
 	warnings input.Mistakes
 }
 
@@ -55,10 +56,11 @@ func (p Pool) Requires(kind verifiers.Kind) bool { return slices.Contains(p.Evid
 // Parse reads and checks a policy file. Its error is [input.Mistakes].
 func Parse(data []byte) (*Policy, error) {
 	var file struct {
-		Version int                  `yaml:"version"`
-		Pools   map[string]pool      `yaml:"pools"`
-		Models  map[string]Model     `yaml:"models"`
-		Classes map[string]DataClass `yaml:"data_classes"`
+		Version int                    `yaml:"version"`
+		Pools   map[string]pool        `yaml:"pools"`
+		Models  map[string]Model       `yaml:"models"`
+		Classes map[string]DataClass   `yaml:"data_classes"`
+		Readers map[string]readerTerms `yaml:"readers"`
 	}
 	positions, err := input.YAML(data, &file)
 	if err != nil {
@@ -68,13 +70,14 @@ func Parse(data []byte) (*Policy, error) {
 	if file.Version != formatVersion {
 		c.fail("version", "want %d, got %d; a policy starts with \"version: %[1]d\"", formatVersion, file.Version)
 	}
-	p := &Policy{pools: map[string]*pool{}, models: file.Models, classes: file.Classes}
+	p := &Policy{pools: map[string]*pool{}, models: file.Models, classes: file.Classes, readers: file.Readers}
 	for _, name := range slices.Sorted(maps.Keys(file.Pools)) {
 		p.pools[name] = new(file.Pools[name])
 		c.pool(name, p.pools[name])
 	}
 	c.models(p)
 	c.classes(p)
+	c.readers(p)
 	if len(c.mistakes) > 0 {
 		return nil, inOrder(c.mistakes)
 	}
