@@ -31,10 +31,11 @@ type Config struct {
 	// AgentCheckListen, if set, is where HAProxy's agent-check is answered.
 	AgentCheckListen string `yaml:"agent_check_listen"`
 	// TLSNames are further host names and addresses for its TLS certificate.
-	TLSNames []string `yaml:"tls_names"`
-	Timers   Timers   `yaml:"timers"`
-	Limits   Limits   `yaml:"limits"`
-	Brake    Brake    `yaml:"brake"`
+	TLSNames []string     `yaml:"tls_names"`
+	Timers   Timers       `yaml:"timers"`
+	Limits   Limits       `yaml:"limits"`
+	Brake    Brake        `yaml:"brake"`
+	Ledger   LedgerConfig `yaml:"ledger"`
 	Trust    struct {
 		// TPM lists files of EK or AK authorities, and of pinned AKs.
 		TPM []string `yaml:"tpm"`
@@ -103,6 +104,7 @@ func defaultConfig() Config {
 		},
 		Limits:     Limits{Node: 20, Secret: 200, Failures: 20, Queue: 256},
 		Brake:      Brake{Nodes: 2, Percent: 10},
+		Ledger:     LedgerConfig{CosignEvery: 10 * time.Second},
 		Revocation: suite.Required,
 		Vendors:    suite.DefaultVendors(),
 	}
@@ -129,6 +131,9 @@ func LoadConfig(path string) (Config, error) {
 	}
 	for i := range c.Trust.TPM {
 		resolve(&c.Trust.TPM[i])
+	}
+	for i := range c.Ledger.Witnesses {
+		resolve(&c.Ledger.Witnesses[i].CAFile)
 	}
 	for _, e := range []*suite.Endpoint{&c.Vendors.AMD, &c.Vendors.Intel.Endpoint, &c.Vendors.NVIDIARIM, &c.Vendors.NVIDIAOCSP.Endpoint} {
 		resolve(&e.CAFile)
@@ -162,6 +167,7 @@ func (c *Config) check(positions input.Positions) error {
 	require(c.Brake.Nodes >= 1, "brake.nodes", "want at least 1")
 	require(c.Brake.Percent <= 100, "brake.percent", "want 0 to 100; at 100 nothing is held")
 	require(c.Limits.Queue >= 2, "limits.queue", "want at least 2")
+	c.Ledger.check(c.Offline, require)
 	t := c.Timers
 	require(t.Challenge >= time.Second, "timers.challenge", "want at least 1s")
 	require(t.Evidence >= 100*time.Millisecond, "timers.evidence", "want at least 100ms")

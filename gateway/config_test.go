@@ -31,24 +31,28 @@ func fails(t tester, err error, parts ...string) {
 
 func TestConfigMistakesAreNamed(t *testing.T) {
 	for text, want := range map[string]string{
-		"ofline: true":                       "ofline",
-		"listen: 8443":                       "want an address",
-		"agent_check_listen: here":           "agent_check_listen",
-		"tls_names: ['a b']":                 "not a host name",
-		"timers: {lease: 90s}":               "twice timers.evidence",
-		"timers: {lease: 3600}":              "3600",
-		"timers: {hold: -1h}":                "-1h",
-		"timers: {challenge: 0s}":            "timers.challenge",
-		"timers: {entitlement: 1s}":          "timers.entitlement",
-		"timers: {vendor_wait: 1m}":          "timers.vendor_wait",
-		"timers: {collateral_retry: 0s}":     "timers.collateral_retry",
-		"brake: {nodes: 0}":                  "brake.nodes",
-		"brake: {percent: 101}":              "brake.percent",
-		"brake: {percent: -1}":               "-1",
-		"limits: {queue: 1}":                 "limits.queue",
-		"limits: {node_rate: 0}":             "each rate",
-		"revocation: sometimes":              "sometimes",
-		"vendors: {amd: {url: 'ftp://kds'}}": "ftp",
+		"ofline: true":                                              "ofline",
+		"listen: 8443":                                              "want an address",
+		"agent_check_listen: here":                                  "agent_check_listen",
+		"tls_names: ['a b']":                                        "not a host name",
+		"timers: {lease: 90s}":                                      "twice timers.evidence",
+		"timers: {lease: 3600}":                                     "3600",
+		"timers: {hold: -1h}":                                       "-1h",
+		"timers: {challenge: 0s}":                                   "timers.challenge",
+		"timers: {entitlement: 1s}":                                 "timers.entitlement",
+		"timers: {vendor_wait: 1m}":                                 "timers.vendor_wait",
+		"timers: {collateral_retry: 0s}":                            "timers.collateral_retry",
+		"brake: {nodes: 0}":                                         "brake.nodes",
+		"brake: {percent: 101}":                                     "brake.percent",
+		"brake: {percent: -1}":                                      "-1",
+		"limits: {queue: 1}":                                        "limits.queue",
+		"limits: {node_rate: 0}":                                    "each rate",
+		"ledger: {follow_listen: 8445}":                             "ledger.follow_listen",
+		"ledger: {cosign_every: 0s}":                                "ledger.cosign_every",
+		"ledger: {witnesses: [{url: 'w.example', key: k}]}":         "want a url",
+		"ledger: {witnesses: [{url: 'https://w.example', key: k}]}": "cosignature key",
+		"revocation: sometimes":                                     "sometimes",
+		"vendors: {amd: {url: 'ftp://kds'}}":                        "ftp",
 	} {
 		_, _, err := loadText(t, leastConfig+text+"\n")
 		fails(t, err, ConfigFile, "line 3", want)
@@ -69,8 +73,8 @@ func TestCommentedSettingsAreTheDefaults(t *testing.T) {
 	check(t, err)
 	written, _, err := loadText(t, string(files[ConfigFile]))
 	check(t, err)
-	text := regexp.MustCompile(`(?m)^# ( *(timers|brake|limits|revocation|offline|vendors| [a-z_]+):)`).ReplaceAllString(string(files[ConfigFile]), "$1")
-	text = strings.NewReplacer("  tpm: []\n", "", "    crls: []", "", "    revocation: required\n", "", "  tpm:\n", "").Replace(text)
+	text := regexp.MustCompile(`(?m)^# ( *(timers|brake|limits|ledger|revocation|offline|vendors| [a-z_]+):)`).ReplaceAllString(string(files[ConfigFile]), "$1")
+	text = strings.NewReplacer("  witnesses: []\n", "", "  tpm: []\n", "", "    crls: []", "", "    revocation: required\n", "", "  tpm:\n", "").Replace(text)
 	mentions(t, text, "\n  lease: 1h", "\n    interval: 10s")
 	uncommented, _, err := loadText(t, text)
 	check(t, err)

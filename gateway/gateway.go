@@ -52,19 +52,22 @@ type committer interface {
 
 // A Gateway is an open data folder. It is safe for concurrent use.
 type Gateway struct {
-	config   Config
-	now      func() time.Time
-	log      *slog.Logger
-	keys     *keys.Keys
-	signer   *token.Signer
-	store    *store.Store
-	suite    *suite.Suite
-	trust    []byte // as events record it
-	cache    *certs.Cache
-	queue    *queue
-	intake   *intake
-	reviews  reviews
-	contacts contacts
+	config    Config
+	now       func() time.Time
+	log       *slog.Logger
+	keys      *keys.Keys
+	signer    *token.Signer
+	store     *store.Store
+	suite     *suite.Suite
+	trust     []byte // as events record it
+	cache     *certs.Cache
+	queue     *queue
+	intake    *intake
+	cosigners []*cosigner
+	// archiving and paging each let one call at a time read the log in bulk.
+	archiving, paging sync.Mutex
+	reviews           reviews
+	contacts          contacts
 
 	closers []func() error
 	stop    context.CancelFunc
@@ -103,6 +106,9 @@ func Open(ctx context.Context, dir string, config Config, options Options) (_ *G
 	if err := g.openSuite(ctx); err != nil {
 		return nil, err
 	}
+	if g.cosigners, err = newCosigners(config.Ledger.Witnesses); err != nil {
+		return nil, err
+	}
 	state, err := g.store.Load(ctx)
 	if err != nil {
 		return nil, fmt.Errorf("reading the database: %w", err)
@@ -125,6 +131,7 @@ func Open(ctx context.Context, dir string, config Config, options Options) (_ *G
 	g.work.Go(func() { g.recordBacklog(background) })
 	g.work.Go(func() { g.keepReviewing(background) })
 	g.work.Go(func() { g.keepTime(background) })
+	g.work.Go(func() { g.keepCosigning(background) })
 	return g, nil
 }
 

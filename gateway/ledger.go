@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"slices"
 
 	"github.com/google/uuid"
@@ -12,6 +13,8 @@ import (
 	"github.com/attestgate/attestgate/gateway/ledger"
 	"github.com/attestgate/attestgate/gateway/store"
 )
+
+const eventArchived = "archived"
 
 // Ledger returns the gateway's log, for reading.
 func (g *Gateway) Ledger() *store.Log { return g.store.Log() }
@@ -53,10 +56,54 @@ func (g *Gateway) locateAll(c store.Change) {
 	}
 }
 
-// Checkpoint returns the log's checkpoint of this moment.
+// Checkpoint returns the log's checkpoint of this moment, and those that were cosigned.
 func (g *Gateway) Checkpoint(ctx context.Context) (api.Checkpoints, error) {
-	head, err := g.Ledger().Checkpoint(ctx)
-	return api.Checkpoints{Key: g.keys.Ledger.String(), Latest: head}, g.errReading(err)
+	reply := api.Checkpoints{Key: g.keys.Ledger.String()}
+	err := g.addCosigned(ctx, &reply)
+	if err == nil {
+		reply.Latest, err = g.Ledger().Checkpoint(ctx)
+	}
+	if len(reply.Cosigned) > 0 && reply.Cosigned[0].Size == reply.Latest.Size && reply.Cosigned[0].Root == reply.Latest.Root {
+		reply.Latest = reply.Cosigned[0]
+	}
+	return reply, g.errReading(err)
+}
+
+// Tile returns what lies at a path of C2SP's tlog-tiles.
+func (g *Gateway) Tile(ctx context.Context, path string) ([]byte, error) {
+	data, err := g.Ledger().Tile(ctx, path)
+	if errors.Is(err, store.ErrNoTile) {
+		return nil, api.Refuse(api.NotFound, "the log has no tile %.80q", path)
+	}
+	return data, g.errReading(err)
+}
+
+// Archive moves one file's worth of old records out of the database.
+func (g *Gateway) Archive(ctx context.Context, admin Admin, req api.ArchiveRequest) (api.Archive, error) {
+	if req.Before.IsZero() {
+		return api.Archive{}, api.Refuse(api.BadRequest, "before: want the time by which the records were logged")
+	}
+	busy := api.Refuse(api.Conflict, "another archive is being made; try again once it is done")
+	if !g.archiving.TryLock() {
+		return api.Archive{}, busy
+	}
+	defer g.archiving.Unlock()
+	g.mu.RLock()
+	event := g.event(eventArchived, "", admin.id)
+	g.mu.RUnlock()
+	made, err := g.store.Archive(ctx, req.Before, event)
+	if errors.Is(err, store.ErrOvertaken) {
+		return api.Archive{}, busy
+	} else if err != nil {
+		g.log.Error("archiving failed", "error", err)
+		return api.Archive{}, api.Refuse(api.StoreUnavailable, "archiving failed, and no record is lost: %v", err)
+	}
+	return api.Archive(made), nil
+}
+
+// OpenLedger opens the log of a data folder for reading, without its private keys.
+func OpenLedger(dir string, key ledger.Key) (*store.Log, error) {
+	return store.OpenLog(filepath.Join(dir, databaseFile), key)
 }
 
 // Receipt returns the records with an id, each proven up to one checkpoint.

@@ -64,6 +64,17 @@ func serveGateway(ctx context.Context, g *gateway.Gateway, log *slog.Logger) err
 		}
 		checks.Go(func() { server.ServeAgentCheck(ctx, g, l) })
 	}
+	if config.Ledger.FollowListen != "" {
+		l, err := listenTCP(ctx, config.Ledger.FollowListen)
+		if err != nil {
+			return fmt.Errorf("ledger.follow_listen: %w", err)
+		}
+		checks.Go(func() {
+			if err := server.ServeFollowers(ctx, g, l); err != nil {
+				log.Error("readers can no longer follow the ledger", "error", err)
+			}
+		})
+	}
 	l, err := listenTCP(ctx, config.Listen)
 	if err != nil {
 		return err

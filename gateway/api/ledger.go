@@ -4,6 +4,7 @@ import (
 	"context"
 	"net/http"
 	"net/url"
+	"time"
 
 	"github.com/attestgate/attestgate/gateway/ledger"
 	"github.com/attestgate/attestgate/gateway/ledger/receipt"
@@ -21,6 +22,36 @@ type Checkpoints struct {
 	// Key is the log's verifier key.
 	Key    string            `json:"key"`
 	Latest ledger.Checkpoint `json:"latest"`
+	// Cosigned has the last checkpoint that each configured witness cosigned, newest
+	// first. Witnesses that cosigned the same one share it.
+	Cosigned []ledger.Checkpoint `json:"cosigned,omitempty"`
+	// Failing lists the witnesses whose last answer to this gateway was no cosignature.
+	Failing []WitnessFailure `json:"failing,omitempty"`
+}
+
+// A WitnessFailure says why a witness did not cosign.
+type WitnessFailure struct {
+	Witness string `json:"witness"`
+	Error   string `json:"error"`
+}
+
+// An ArchiveRequest asks for one file of the oldest records.
+type ArchiveRequest struct {
+	// Before is the time by which their batches must have been logged.
+	Before time.Time `json:"before"`
+}
+
+// An Archive is a file on the gateway's machine. It has no batches if there was
+// nothing left to move.
+type Archive struct {
+	Path    string `json:"path,omitempty"`
+	Batches int    `json:"batches"`
+	Bytes   int64  `json:"bytes"`
+}
+
+// Archive moves one file's worth of old records out of the database.
+func (c *Client) Archive(ctx context.Context, req ArchiveRequest) (*Archive, error) {
+	return send[Archive](ctx, c, call{method: http.MethodPost, path: "/v1/admin/ledger/archives", timeout: fleetTimeout}, req)
 }
 
 // Receipts are the records with one id. There are several if a node has claimed

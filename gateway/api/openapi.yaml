@@ -41,6 +41,40 @@ paths:
                 $ref: "#/components/schemas/server.status"
         default:
           $ref: "#/components/responses/Problem"
+  /log/checkpoint:
+    get:
+      summary: The checkpoint of C2SP's tlog-tiles
+      security:
+      - credential: []
+      responses:
+        "200":
+          description: Success
+          content:
+            text/plain; charset=utf-8:
+              schema:
+                type: string
+        default:
+          $ref: "#/components/responses/Problem"
+  /log/tile/{path}:
+    get:
+      summary: A tile of hashes, or a bundle of leaves
+      security:
+      - credential: []
+      parameters:
+      - name: path
+        in: path
+        required: true
+        schema:
+          type: string
+      responses:
+        "200":
+          description: Success
+          content:
+            application/octet-stream:
+              schema:
+                type: string
+        default:
+          $ref: "#/components/responses/Problem"
   /readyz:
     get:
       summary: The gateway is answering
@@ -232,6 +266,25 @@ paths:
                 $ref: "#/components/schemas/JoinToken"
         default:
           $ref: "#/components/responses/Problem"
+  /v1/admin/ledger/archives:
+    post:
+      summary: Move old records to a file
+      security:
+      - credential: []
+      requestBody:
+        content:
+          application/json:
+            schema:
+              $ref: "#/components/schemas/ArchiveRequest"
+      responses:
+        "200":
+          description: Success
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Archive"
+        default:
+          $ref: "#/components/responses/Problem"
   /v1/admin/ledger/checkpoint:
     get:
       summary: The log's key and signed heads
@@ -244,6 +297,60 @@ paths:
             application/json:
               schema:
                 $ref: "#/components/schemas/Checkpoints"
+        default:
+          $ref: "#/components/responses/Problem"
+  /v1/admin/ledger/readers:
+    get:
+      summary: List those who may follow the log
+      security:
+      - credential: []
+      responses:
+        "200":
+          description: Success
+          content:
+            application/json:
+              schema:
+                items:
+                  $ref: "#/components/schemas/Reader"
+                type: array
+        default:
+          $ref: "#/components/responses/Problem"
+    post:
+      summary: Issue a reader's certificate
+      security:
+      - credential: []
+      requestBody:
+        content:
+          application/json:
+            schema:
+              $ref: "#/components/schemas/ReaderRequest"
+      responses:
+        "200":
+          description: Success
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/IssuedReader"
+        default:
+          $ref: "#/components/responses/Problem"
+  /v1/admin/ledger/readers/{id}/revoke:
+    post:
+      summary: End a reader
+      security:
+      - credential: []
+      parameters:
+      - name: id
+        in: path
+        required: true
+        schema:
+          type: string
+      responses:
+        "200":
+          description: Success
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Reader"
         default:
           $ref: "#/components/responses/Problem"
   /v1/admin/ledger/receipts/{id}:
@@ -914,6 +1021,29 @@ components:
       required:
       - approved
       description: An ApprovalResult lists the nodes that were approved, and those of a pool that must be approved by name.
+    Archive:
+      properties:
+        path:
+          type: string
+        batches:
+          type: integer
+        bytes:
+          type: integer
+      type: object
+      required:
+      - batches
+      - bytes
+      description: An Archive is a file on the gateway's machine.
+    ArchiveRequest:
+      properties:
+        before:
+          type: string
+          format: date-time
+          description: Before is the time by which their batches must have been logged.
+      type: object
+      required:
+      - before
+      description: An ArchiveRequest asks for one file of the oldest records.
     Attempt:
       properties:
         at:
@@ -992,6 +1122,16 @@ components:
           description: Key is the log's verifier key.
         latest:
           $ref: "#/components/schemas/ledger.Checkpoint"
+        cosigned:
+          items:
+            $ref: "#/components/schemas/ledger.Checkpoint"
+          type: array
+          description: Cosigned has the last checkpoint that each configured witness cosigned, newest first. Witnesses that cosigned the same one share it.
+        failing:
+          items:
+            $ref: "#/components/schemas/WitnessFailure"
+          type: array
+          description: Failing lists the witnesses whose last answer to this gateway was no cosignature.
       type: object
       required:
       - key
@@ -1289,6 +1429,45 @@ components:
       - unchanged
       - unused
       description: Imported is what became of a collateral file.
+    IssuedReader:
+      properties:
+        id:
+          type: string
+        name:
+          type: string
+        jurisdiction:
+          type: string
+        created_at:
+          type: string
+          format: date-time
+        expires_at:
+          type: string
+          format: date-time
+        revoked:
+          type: boolean
+        certificate:
+          type: string
+          description: Certificate and CA, the gateway's, are PEM.
+        ca:
+          type: string
+        ledger_key:
+          type: string
+        warnings:
+          items:
+            type: string
+          type: array
+          description: Warnings say why the reader will see nothing as things stand.
+      type: object
+      required:
+      - id
+      - name
+      - jurisdiction
+      - created_at
+      - expires_at
+      - certificate
+      - ca
+      - ledger_key
+      description: An IssuedReader is a new reader with all that it needs besides its private key.
     JoinToken:
       properties:
         id:
@@ -1623,6 +1802,49 @@ components:
       - inclusion
       - proof
       description: A ProvenRecord is a record with every link up to a checkpoint.
+    Reader:
+      properties:
+        id:
+          type: string
+        name:
+          type: string
+        jurisdiction:
+          type: string
+        created_at:
+          type: string
+          format: date-time
+        expires_at:
+          type: string
+          format: date-time
+        revoked:
+          type: boolean
+      type: object
+      required:
+      - id
+      - name
+      - jurisdiction
+      - created_at
+      - expires_at
+      description: A Reader may follow the ledger, and sees what the policy shows its jurisdiction.
+    ReaderRequest:
+      properties:
+        name:
+          type: string
+        jurisdiction:
+          type: string
+        csr:
+          type: string
+          contentEncoding: base64
+          description: "CSR is a PKCS #10 request in DER, of which only the key is used."
+        ttl_seconds:
+          type: integer
+          description: TTL is in seconds, and defaults to a year.
+      type: object
+      required:
+      - name
+      - jurisdiction
+      - csr
+      description: A ReaderRequest asks for the certificate of someone who may follow the ledger.
     Ready:
       properties:
         pool:
@@ -1856,6 +2078,17 @@ components:
       required:
       - version
       description: A Watch asks to be told when a node's standing is no longer the one given.
+    WitnessFailure:
+      properties:
+        witness:
+          type: string
+        error:
+          type: string
+      type: object
+      required:
+      - witness
+      - error
+      description: A WitnessFailure says why a witness did not cosign.
     certs.Record:
       properties:
         key:

@@ -39,14 +39,14 @@ func (l *Log) archivePath(r placeRange) string {
 func (l *Log) archived(ctx context.Context, q querier, place int64) ([]byte, error) {
 	var r placeRange
 	err := q.QueryRowContext(ctx, `SELECT first_place, last_place FROM archives WHERE last_place >= $1 ORDER BY last_place LIMIT 1`, place).Scan(&r.first, &r.last)
-	if errors.Is(err, sql.ErrNoRows) {
+	if errors.Is(err, sql.ErrNoRows) || err == nil && place < r.first {
 		return nil, damaged(fmt.Errorf("entry %d: its records are missing", place))
 	} else if err != nil {
 		return nil, err
 	}
 	f, err := os.Open(l.archivePath(r))
 	if err != nil {
-		return nil, damaged(fmt.Errorf("entry %d: its records were archived: %w", place, err))
+		return nil, archiveError(fmt.Errorf("entry %d: its records were archived: %w", place, err))
 	}
 	defer f.Close()
 	body, err := readArchived(f, place)
@@ -88,13 +88,17 @@ type Archive struct {
 	Bytes   int64
 }
 
+// ErrOvertaken means that another call archived the same bodies first.
+var ErrOvertaken = errors.New("another archive was made meanwhile")
+
 // Archive moves the oldest bodies, of those that came before a time, into one new
-// file. It returns no batches once there is nothing left to move. Calls must not overlap.
+// file, and records an event with the file's name as its subject. It returns no batches
+// once there is nothing left to move.
 //
 // The file is durable before the database names it, and named before any body is
 // deleted. A crash leaves at worst a file that nothing names, or bodies in both
 // places, which the next call deletes.
-func (s *Store) Archive(ctx context.Context, before time.Time) (Archive, error) {
+func (s *Store) Archive(ctx context.Context, before time.Time, e Event) (Archive, error) {
 	done, err := s.dropArchived(ctx)
 	if err != nil {
 		return Archive{}, err
@@ -119,7 +123,15 @@ func (s *Store) Archive(ctx context.Context, before time.Time) (Archive, error) 
 	if err := disk.Write(made.Path, file, 0o600); err != nil {
 		return Archive{}, err
 	}
-	err = s.write(ctx, func(w *writer) { w.exec(ctx, `INSERT INTO archives VALUES ($1, $2)`, r.last, r.first) })
+	e.Subject = filepath.Base(made.Path)
+	err = s.write(ctx, func(w *writer) {
+		w.event(ctx, e, ledger.Blobs{}) // which takes the log's lock, and so orders archives
+		var last int64
+		if w.row(ctx, `SELECT coalesce(max(last_place), -1) FROM archives`, nil, &last) && last != done {
+			w.err = ErrOvertaken
+		}
+		w.exec(ctx, `INSERT INTO archives VALUES ($1, $2)`, r.last, r.first)
+	})
 	if err == nil {
 		_, err = s.dropArchived(ctx)
 	}

@@ -105,9 +105,11 @@ type Role string
 const (
 	Admin Role = "admin"
 	Join  Role = "join"
+	// A Reader follows the ledger. Its Hash is that of its certificate.
+	Reader Role = "reader"
 )
 
-// A Secret is an admin credential or a join token. Only its hash is stored.
+// A Secret is an admin credential, a join token or a reader's certificate. Only its hash is stored.
 type Secret struct {
 	ID        string    `json:"id"`
 	Role      Role      `json:"role"`
@@ -119,6 +121,9 @@ type Secret struct {
 	Pool        string    `json:"pool,omitempty"`
 	Node        string    `json:"node,omitempty"`
 	AutoApprove bool      `json:"auto_approve,omitempty"`
+	// These are for readers, which also expire and are revoked.
+	Name         string `json:"name,omitempty"`
+	Jurisdiction string `json:"jurisdiction,omitempty"`
 }
 
 // An Event records one change.
@@ -134,8 +139,8 @@ type Event struct {
 	Jurisdiction string `json:"jurisdiction,omitempty"`
 	// Actor is the id of the secret that caused the change, if one did.
 	Actor string `json:"actor,omitempty"`
-	// Subject is the id of the join token that changed, or the thumbprint of the
-	// node key that was given a model's.
+	// Subject is the id of the join token or reader that changed, the name of an
+	// archive, or the thumbprint of the node key that was given a model's.
 	Subject  string              `json:"subject,omitempty"`
 	Policy   string              `json:"policy,omitempty"`
 	Hardware []string            `json:"hardware,omitempty"`
@@ -144,6 +149,13 @@ type Event struct {
 	// Attestation is set if evidence caused the change.
 	Attestation *Attestation `json:"attestation,omitempty"`
 	Conflict    *Conflict    `json:"conflict,omitempty"`
+	Reader      *ReaderTerms `json:"reader,omitempty"`
+}
+
+// ReaderTerms say who was let, or is no longer let, follow the ledger.
+type ReaderTerms struct {
+	Name         string `json:"name"`
+	Jurisdiction string `json:"jurisdiction"`
 }
 
 // A Conflict is a key's second batch for one run and number.
