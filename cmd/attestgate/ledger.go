@@ -14,7 +14,7 @@ import (
 
 func ledgerCommand() *cobra.Command {
 	cmd := group("ledger", "Read and check the log of changes and receipts",
-		receiptCommand(), gapsCommand(), checkpointCommand())
+		receiptCommand(), gapsCommand(), checkpointCommand(), ledgerCheckCommand(), ledgerArchiveCommand(), readersCommand(), followCommand())
 	cmd.Long = `The ledger is an append-only log of every change that the gateway made and every
 batch of receipts that it accepted. A checkpoint signs all of it so far.`
 	return cmd
@@ -134,8 +134,13 @@ func checkpointCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "checkpoint", Short: "Print the log's signed checkpoint", Args: cobra.NoArgs,
 		Long: `Print the signed checkpoint of the whole log. Keep it where the gateway's operator
-cannot change it: any later log must begin with what it signs.`,
+cannot change it: any later log must begin with what it signs. Witnesses' cosignatures
+are on it if they have seen this very checkpoint; --json has the last of each.`,
 	}
-	return adminCommand(cmd, func(c *api.Client, _ []string) (*api.Checkpoints, error) { return c.Checkpoints(cmd.Context()) },
-		func(c *api.Checkpoints) { fmt.Fprint(cmd.OutOrStdout(), c.Latest.Note) })
+	return adminCommand(cmd, func(c *api.Client, _ []string) (*api.Checkpoints, error) { return c.Checkpoints(cmd.Context()) }, func(c *api.Checkpoints) {
+		fmt.Fprint(cmd.OutOrStdout(), c.Latest.Note)
+		for _, f := range c.Failing {
+			fmt.Fprintf(cmd.ErrOrStderr(), "warning: witness %s does not cosign: %s\n", printable(f.Witness), printable(f.Error))
+		}
+	})
 }
