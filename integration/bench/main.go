@@ -44,9 +44,11 @@ func main() {
 		os.Exit(1)
 	}
 	benchmarks := map[string]func(context.Context, rig.Program) (figures, error){
+		"ledger":  ledgerBenchmark,
 		"proxy":   proxyBenchmark,
 		"spike":   spike,
-		"weights": weightsBenchmark}
+		"weights": weightsBenchmark,
+	}
 	flags := flag.NewFlagSet("bench", flag.ExitOnError)
 	asJSON := flags.Bool("json", false, "print the figures as one line of JSON")
 	if len(os.Args) < 2 || benchmarks[os.Args[1]] == nil || flags.Parse(os.Args[2:]) != nil || flags.NArg() > 0 {
