@@ -66,7 +66,10 @@ type Cache struct {
 	entries map[string]slot
 	stored  map[string]Record // loaded, and not yet asked for
 	unsaved map[string]slot
-	queued  map[*Service]int
+	// novel holds the items of which storage has no issue like the newest. Each
+	// channel is closed once it has.
+	novel  map[string]chan struct{}
+	queued map[*Service]int
 }
 
 // A slot is an entry of any type.
@@ -90,7 +93,7 @@ func NewCache(ctx context.Context, config CacheConfig) (*Cache, error) {
 		config.Now = time.Now
 	}
 	c := &Cache{config: config, entries: map[string]slot{}, stored: map[string]Record{}, queued: map[*Service]int{}}
-	c.unsaved, c.saveDue = map[string]slot{}, make(chan struct{}, 1)
+	c.unsaved, c.novel, c.saveDue = map[string]slot{}, map[string]chan struct{}{}, make(chan struct{}, 1)
 	if config.Storage != nil {
 		records, err := config.Storage.LoadCollateral(ctx)
 		if err != nil {

@@ -128,9 +128,9 @@ func (e *entry[T]) accept(issue Issue[T], fetchedAt time.Time) {
 		}
 		return strings.Join(all, "")
 	}
-	before := substance()
+	before, first := substance(), len(e.issues) == 0
 	e.issues = merge(e.issues, issue, e.need.Reissued)
-	e.cache.markUnsaved(map[string]slot{e.need.Key: e})
+	e.cache.markUnsaved(map[string]slot{e.need.Key: e}, first || substance() != before)
 	if fetchedAt.After(e.fetchedAt) {
 		e.fetchedAt = fetchedAt
 	}

@@ -2,6 +2,7 @@ package certs
 
 import (
 	"context"
+	"fmt"
 	"maps"
 	"slices"
 	"time"
@@ -16,12 +17,37 @@ const (
 )
 
 // markUnsaved queues entries for storage.
-func (c *Cache) markUnsaved(entries map[string]slot) {
+func (c *Cache) markUnsaved(entries map[string]slot, novel bool) {
+	if c.config.Storage == nil {
+		return
+	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.config.Storage != nil {
-		maps.Copy(c.unsaved, entries)
+	for key, e := range entries {
+		if c.unsaved[key] = e; novel && c.novel[key] == nil {
+			c.novel[key] = make(chan struct{})
+		}
 	}
+}
+
+// AwaitStored returns once what was judged by a trail's items could be judged so again
+// after a crash. It does not wait for an issue in which only the dates have moved.
+func (c *Cache) AwaitStored(ctx context.Context, t *Trail) error {
+	for _, r := range t.Records() {
+		c.mu.Lock()
+		stored := c.novel[r.Key]
+		c.mu.Unlock()
+		if stored == nil {
+			continue
+		}
+		c.saveSoon()
+		select {
+		case <-stored:
+		case <-ctx.Done():
+			return fmt.Errorf("storing %s: %w", r.What, ctx.Err())
+		}
+	}
+	return nil
 }
 
 func (c *Cache) saveSoon() {
@@ -80,8 +106,16 @@ func (c *Cache) saveGroup() (saved int, err error) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(c.ctx), saveTimeout)
 	defer cancel()
 	if err := c.config.Storage.SaveCollateral(ctx, storedForms(group)...); err != nil {
-		c.markUnsaved(group)
+		c.markUnsaved(group, false)
 		return 0, err
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for key := range group {
+		if stored := c.novel[key]; stored != nil && c.unsaved[key] == nil {
+			close(stored)
+			delete(c.novel, key)
+		}
 	}
 	return len(group), nil
 }

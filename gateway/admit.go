@@ -76,6 +76,12 @@ func (g *Gateway) screen(a *admission) error {
 
 // record makes an attestation durable, and returns nil if it earns a grant.
 func (g *Gateway) record(ctx context.Context, a *admission) error {
+	// Otherwise a crash during a vendor's outage would leave known hardware with no collateral.
+	wait, cancel := context.WithTimeout(ctx, writeTimeout)
+	defer cancel()
+	if g.cache.AwaitStored(wait, a.record.Query.Trail) != nil {
+		return errStore()
+	}
 	var refusal error
 	err := g.update(ctx, func(change *store.Change) error {
 		// The policy or the node may have changed meanwhile.
