@@ -38,7 +38,7 @@ func (g *Gateway) mayHave(e *token.Entitlement, ref weights.Ref) (*store.Node, *
 	case err != nil:
 	case !m.RevokedAt.IsZero():
 		err = api.Refuse(api.ModelRevoked, "model %s was revoked at %s", m.Ref, stamp(m.RevokedAt))
-	case !inTEE && !(hasTPM && terms.AllowTPMOnly):
+	case !inTEE && (!hasTPM || !terms.AllowTPMOnly):
 		err = api.Refuse(api.TEERequired, "node %q has no SEV-SNP or TDX, so its host could read the weights; for a node with a TPM, models.%s.allow_tpm_only accepts that", n.Name, m.Name)
 	case h.State == api.Degraded && (h.Reason != api.Code(verifiers.CollateralInGrace) || terms.ForbidGrace):
 		err = api.Refuse(api.NodeDegraded, "node %q is degraded (%s), and gets no key until that ends", n.Name, h.Reason)

@@ -20,7 +20,7 @@ func (k *Keys) Wrap(secret []byte, label string) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	return aead.Seal(nil, nil, secret, []byte(label)), nil //nolint:gosec // This AEAD draws its own nonce.
+	return aead.Seal(nil, nil, secret, []byte(label)), nil // this AEAD draws its own nonce
 }
 
 // Unwrap reads what [Keys.Wrap] wrote.

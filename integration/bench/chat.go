@@ -89,10 +89,12 @@ func streamChat(ctx context.Context, client *http.Client, address string, seed i
 	}
 	req.Header.Set("Content-Type", "application/json")
 	start := time.Now()
-	if c.response, err = client.Do(req); err != nil {
+	response, err := client.Do(req)
+	if err != nil {
 		return c, err
 	}
-	defer c.response.Body.Close()
+	defer response.Body.Close()
+	c.response = response
 	events := bufio.NewReader(c.response.Body)
 	want, got := make([]byte, 0, 512), make([]byte, 512)
 	for i := range chatTokens {

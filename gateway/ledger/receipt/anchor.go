@@ -137,7 +137,7 @@ func (a Anchor) Check(node string) error {
 
 func (t Transfer) check(node string, basis Basis) error {
 	switch {
-	case !(t.End == Sender && t.From == node || t.End == Receiver && t.To == node):
+	case (t.End != Sender || t.From != node) && (t.End != Receiver || t.To != node):
 		return fmt.Errorf("node %.80q is not at the end of the transfer for which it speaks", node)
 	case basis == Handle && (t.Sent != nil || t.Received != nil || t.Answers != nil):
 		return errors.New("a handle cannot show a digest")
