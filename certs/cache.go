@@ -38,6 +38,8 @@ type Storage interface {
 type CacheConfig struct {
 	// Storage may be nil, for a cache that lives in memory alone.
 	Storage Storage
+	// Group is set if other caches use the same storage.
+	Group Group
 	// MaxAge is the longest time between refreshes of an item. Default 6 h.
 	MaxAge time.Duration
 	// Retry is the longest pause after a failed fetch, and how long a 404 is
@@ -78,6 +80,7 @@ type slot interface {
 	// the entry is still worth keeping.
 	maintain() bool
 	refetch()
+	absorb(Record)
 	record() Record
 }
 
@@ -94,18 +97,26 @@ func NewCache(ctx context.Context, config CacheConfig) (*Cache, error) {
 	}
 	c := &Cache{config: config, entries: map[string]slot{}, stored: map[string]Record{}, queued: map[*Service]int{}}
 	c.unsaved, c.novel, c.saveDue = map[string]slot{}, map[string]chan struct{}{}, make(chan struct{}, 1)
-	if config.Storage != nil {
-		records, err := config.Storage.LoadCollateral(ctx)
-		if err != nil {
-			return nil, fmt.Errorf("loading collateral: %w", err)
-		}
-		for _, r := range records {
-			c.stored[r.Key] = r
-		}
+	var records []Record
+	var revision int64
+	var err error
+	if config.Group != nil {
+		records, revision, err = config.Group.CollateralSince(ctx, -1)
+	} else if config.Storage != nil {
+		records, err = config.Storage.LoadCollateral(ctx)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("loading collateral: %w", err)
+	}
+	for _, r := range records {
+		c.stored[r.Key] = r
 	}
 	c.ctx, c.stop = context.WithCancel(context.WithoutCancel(ctx))
 	c.work.Go(c.maintain)
 	c.work.Go(c.keepSaving)
+	if config.Group != nil {
+		c.work.Go(func() { c.keepSharing(revision) })
+	}
 	return c, nil
 }
 

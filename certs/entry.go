@@ -73,10 +73,10 @@ func (e *entry[T]) fetch() <-chan struct{} {
 		return e.flight
 	}
 	done := make(chan struct{})
-	switch {
+	switch since := e.fetchedAt; {
 	case e.need.Service == nil || time.Now().Before(e.pause):
 		close(done)
-	case e.cache.start(e.need.Service, func() { e.run(done) }):
+	case e.cache.start(e.need.Service, func() { e.run(done, since) }):
 		e.flight = done
 	default:
 		e.err = fmt.Errorf("too many requests are queued for %s", e.need.Service.Name())
@@ -85,16 +85,25 @@ func (e *entry[T]) fetch() <-chan struct{} {
 	return done
 }
 
-func (e *entry[T]) run(done chan struct{}) {
+// run fetches the item, unless another cache does so after a time.
+func (e *entry[T]) run(done chan struct{}, since time.Time) {
 	config := e.cache.config
+	share := &claim{group: config.Group, item: "item/" + e.need.Key, arrived: func() bool {
+		e.mu.Lock()
+		defer e.mu.Unlock()
+		return e.fetchedAt.After(since)
+	}}
+	defer share.release(e.cache.ctx, e.need.Service)
 	var issue Issue[T]
-	err := e.need.Service.call(e.cache.ctx, e.need.Request, func(reply Reply) (err error) {
+	err := e.need.Service.call(e.cache.ctx, e.need.Request, share, func(reply Reply) (err error) {
 		issue, err = e.authenticate(reply)
 		return err
 	})
 
 	e.mu.Lock()
-	if err == nil {
+	if errors.Is(err, errArrived) {
+		err = nil
+	} else if err == nil {
 		e.accept(issue, config.Now())
 	} else {
 		err = fmt.Errorf("%s: %w", e.need.Service.Name(), err)
@@ -119,22 +128,24 @@ func (e *entry[T]) run(done chan struct{}) {
 	e.cache.saveSoon()
 }
 
+// substance joins that of every issue. The caller holds e.mu.
+func (e *entry[T]) substance() string {
+	var all []string
+	for _, held := range e.issues {
+		all = append(all, held.Substance)
+	}
+	return strings.Join(all, "")
+}
+
 // accept adds an authentic issue. The caller holds e.mu.
 func (e *entry[T]) accept(issue Issue[T], fetchedAt time.Time) {
-	substance := func() string {
-		var all []string
-		for _, held := range e.issues {
-			all = append(all, held.Substance)
-		}
-		return strings.Join(all, "")
-	}
-	before, first := substance(), len(e.issues) == 0
+	before, first := e.substance(), len(e.issues) == 0
 	e.issues = merge(e.issues, issue, e.need.Reissued)
-	e.cache.markUnsaved(map[string]slot{e.need.Key: e}, first || substance() != before)
+	e.cache.markUnsaved(map[string]slot{e.need.Key: e}, first || e.substance() != before)
 	if fetchedAt.After(e.fetchedAt) {
 		e.fetchedAt = fetchedAt
 	}
-	if substance() != before {
+	if e.substance() != before {
 		e.cache.config.Changed()
 	}
 }

@@ -14,6 +14,10 @@ type Item struct {
 	FetchedAt time.Time `json:"fetched_at,omitzero"`
 	// ExpiresAt is when the newest issue stops being current.
 	ExpiresAt time.Time `json:"expires_at,omitzero"`
+	// SignerEndsAt is when no issue that is held has a valid signer any more.
+	SignerEndsAt time.Time `json:"signer_ends_at,omitzero"`
+	// UsedAt is when something last asked for it.
+	UsedAt time.Time `json:"-"`
 	// Fetching is set while a request for it is queued or in flight.
 	Fetching bool `json:"fetching,omitempty"`
 	// Error is that of the last fetch.
@@ -24,7 +28,7 @@ func (e *entry[T]) record() Record {
 	e.load.Do(e.restore)
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	r := Record{Item: Item{Key: e.need.Key, What: e.need.What, Fetching: e.flight != nil}}
+	r := Record{Item: Item{Key: e.need.Key, What: e.need.What, UsedAt: e.used, Fetching: e.flight != nil}}
 	if e.err != nil {
 		r.Error = e.err.Error()
 	}
@@ -32,7 +36,9 @@ func (e *entry[T]) record() Record {
 		r.FetchedAt, r.ExpiresAt = e.fetchedAt.UTC(), e.issues[0].end().UTC()
 	}
 	for _, issue := range e.issues {
-		r.Issues = append(r.Issues, issue.raw)
+		if r.Issues = append(r.Issues, issue.raw); issue.NotAfter.After(r.SignerEndsAt) {
+			r.SignerEndsAt = issue.NotAfter.UTC()
+		}
 	}
 	return r
 }

@@ -123,7 +123,7 @@ func (c *Cache) saveGroup() (saved int, err error) {
 func storedForms(entries map[string]slot) (records []Record) {
 	for _, key := range slices.Sorted(maps.Keys(entries)) {
 		r := entries[key].record()
-		r.Fetching, r.Error = false, ""
+		r.Fetching, r.Error, r.UsedAt = false, "", time.Time{}
 		records = append(records, r)
 	}
 	return records

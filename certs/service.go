@@ -117,11 +117,11 @@ func (s *Service) Breaker() string { return s.breaker.State().String() }
 
 // call makes one request and hands the reply to accept. A reply that accept
 // refuses counts against the breaker, like a timeout.
-func (s *Service) call(ctx context.Context, req Request, accept func(Reply) error) error {
+func (s *Service) call(ctx context.Context, req Request, share *claim, accept func(Reply) error) error {
 	if err := s.resting(); err != nil {
 		return err
 	}
-	if err := s.enter(ctx, !req.Unmetered); err != nil {
+	if err := s.enter(ctx, !req.Unmetered, share); err != nil {
 		return err
 	}
 	defer func() { <-s.slots }()
@@ -137,7 +137,7 @@ func (s *Service) call(ctx context.Context, req Request, accept func(Reply) erro
 
 // enter takes a slot. The meter comes after the slot, or requests that queued
 // behind slow ones would all leave at once.
-func (s *Service) enter(ctx context.Context, metered bool) error {
+func (s *Service) enter(ctx context.Context, metered bool, share *claim) error {
 	if metered {
 		select {
 		case s.turn <- struct{}{}:
@@ -152,8 +152,14 @@ func (s *Service) enter(ctx context.Context, metered bool) error {
 		return ctx.Err()
 	}
 	err := s.resting()
+	if err == nil && share.group != nil && share.arrived() {
+		err = errArrived
+	}
 	if err == nil && metered {
 		err = cmp.Or(s.meter.Wait(ctx), s.resting())
+	}
+	if err == nil {
+		err = share.await(ctx, s, metered)
 	}
 	if err != nil {
 		<-s.slots
@@ -166,12 +172,16 @@ func (s *Service) resting() error {
 	if s.breaker.State() == gobreaker.StateOpen {
 		return gobreaker.ErrOpenState
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if time.Now().Before(s.quietUntil) {
-		return fmt.Errorf("it asked for no requests until %s", stamp(s.quietUntil))
+	if until := s.quiet(); time.Now().Before(until) {
+		return fmt.Errorf("it asked for no requests until %s", stamp(until))
 	}
 	return nil
+}
+
+func (s *Service) quiet() time.Time {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.quietUntil
 }
 
 func (s *Service) roundTrip(ctx context.Context, req Request) (Reply, error) {
@@ -242,6 +252,10 @@ func (s *Service) obey(header string) {
 	} else if date, err := http.ParseTime(header); err == nil {
 		pause = time.Until(date)
 	}
+	s.rest(pause)
+}
+
+func (s *Service) rest(pause time.Duration) {
 	until := time.Now().Add(min(pause, maxRetryAfter))
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -8,12 +8,12 @@ import (
 	"crypto/x509"
 	"encoding/hex"
 	"encoding/json"
-	"errors"
 	"maps"
 	"slices"
 
 	"github.com/attestgate/attestgate/certs"
 	"github.com/attestgate/attestgate/gateway/api"
+	"github.com/attestgate/attestgate/gateway/keys"
 	"github.com/attestgate/attestgate/gateway/store"
 	"github.com/attestgate/attestgate/gateway/token"
 	"github.com/attestgate/attestgate/policy"
@@ -23,6 +23,7 @@ import (
 
 // An admission is one attestation on its way through the sequence.
 type admission struct {
+	keys          *keys.Keys
 	caller        Caller
 	challenge     challenge
 	encryptionKey []byte // PKIX
@@ -100,11 +101,12 @@ func (g *Gateway) record(ctx context.Context, a *admission) error {
 
 // begin checks the challenge and the caller's standing, and spends the challenge.
 func (g *Gateway) begin(c Caller, req api.AdmissionRequest) (*admission, standing, error) {
-	ch, err := g.openChallenge(c, req.Challenge)
+	k := g.keys()
+	ch, err := g.openChallenge(k, c, req.Challenge)
 	if err != nil {
 		return nil, standing{}, err
 	}
-	a := &admission{caller: c, challenge: ch, record: store.Attestation{Challenge: req.Challenge, SigningKey: c.Thumbprint, Evidence: &req.Evidence}}
+	a := &admission{keys: k, caller: c, challenge: ch, record: store.Attestation{Challenge: req.Challenge, SigningKey: c.Thumbprint, Evidence: &req.Evidence}}
 	key, err := req.EncryptionKey.PublicKey()
 	if err == nil {
 		a.record.EncryptionKey, err = token.Thumbprint(key)
@@ -131,8 +133,9 @@ func (g *Gateway) request() verifiers.Request {
 	}
 }
 
-func (g *Gateway) activated(ekID string, akName, secret []byte) bool {
-	return hmac.Equal(secret, g.activationSecret(ekID, akName))
+// activated uses the keys that opened the challenge, which a rotation may have replaced since.
+func (a *admission) activated(ekID string, akName, secret []byte) bool {
+	return hmac.Equal(secret, activationSecret(a.keys)(ekID, akName))
 }
 
 // verify authenticates the evidence. A node that has passed before never waits
@@ -147,7 +150,7 @@ func (g *Gateway) verify(ctx context.Context, a *admission, s standing) (err err
 	a.report, err = g.examine(ctx, holder, !passed, func(ctx context.Context, patience certs.Patience) verifiers.Report {
 		a.changes = g.reviews.requested.Load()
 		req := g.request()
-		req.Nonces, req.Activated, req.Patience = binding.Nonces(a.record.Evidence), g.activated, patience
+		req.Nonces, req.Activated, req.Patience = binding.Nonces(a.record.Evidence), a.activated, patience
 		if passed {
 			req.Grace = g.config.Timers.CollateralGrace
 		}
@@ -191,7 +194,7 @@ func (g *Gateway) judge(a *admission) (standing, policy.Verdict, error) {
 		}
 	}
 	if verdict.Result == policy.Fail && s.current && !a.held {
-		g.deny(s.node, store.Denial{Reasons: verdict.Reasons}, &a.record)
+		g.deny(s.node, store.Denial{Reasons: verdict.Reasons, Report: keptReport(a.report)}, &a.record)
 	}
 	if verdict.Result != policy.Pass && !a.held {
 		return s, verdict, api.RefuseVerdict(verdict)
@@ -205,34 +208,6 @@ func (g *Gateway) judge(a *admission) (standing, policy.Verdict, error) {
 		return s, verdict, api.Refuse(api.Conflict, "collateral changed while this evidence was being verified; try again")
 	}
 	return s, verdict, nil
-}
-
-// noteOutcome logs a refusal and keeps it for the operator, unless the node's
-// state already shows it.
-func (g *Gateway) noteOutcome(a *admission, s standing, err error) {
-	problem, refused := errors.AsType[*api.Problem](err)
-	var wanting *verifiers.Evidence
-	if refused && problem.Result == policy.Unknown {
-		// Whoever holds a join token can send this, so little of it is kept.
-		const maxKept = 512 << 10
-		wanting = new(a.record.Evidence.WithoutLogs())
-		if data, err := json.Marshal(wanting); err != nil || len(data) > maxKept {
-			wanting = nil
-		}
-	}
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if !refused || problem.Code == api.PendingApproval || s.current && problem.Result == policy.Fail {
-		delete(g.attempts, s.name)
-		return
-	}
-	if g.attempts[s.name].Code != problem.Code {
-		g.log.Warn("attestation refused", "node", s.name, "code", problem.Code, "detail", problem.Detail, "reasons", summarise(problem.Reasons))
-	}
-	g.remember(s.name, attempt{
-		pool: s.pool, inconclusive: problem.RetryAfter > 0, evidence: wanting,
-		Attempt: api.Attempt{At: g.now().UTC(), Code: problem.Code, Detail: problem.Detail, Reasons: firstReasons(problem.Reasons)},
-	})
 }
 
 // firstReasons bounds what is kept of a refusal.

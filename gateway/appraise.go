@@ -60,6 +60,6 @@ func (g *Gateway) Appraise(ctx context.Context, req api.AppraisalRequest) (appra
 	if claims.Verdict, err = json.Marshal(appraisal.Verdict); err != nil {
 		return appraisal, err
 	}
-	appraisal.Token, err = g.signer.Appraisal(claims)
+	appraisal.Token, err = g.keys().Signer(terms.Now).Appraisal(claims)
 	return appraisal, err
 }

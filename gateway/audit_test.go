@@ -44,7 +44,7 @@ func (r *rig) auditExport(req api.ExportRequest) []byte {
 
 func (r *rig) verifyExport(file []byte, o audit.Options) *audit.Report {
 	r.t.Helper()
-	o.Key = r.keys.Ledger.Key
+	o.Key = r.keys().Ledger.Key
 	report, err := audit.Verify(r.t.Context(), bytes.NewReader(file), o)
 	check(r.t, err)
 	return report
@@ -266,7 +266,7 @@ func TestAuditDoesNotTakeTheGatewaysWordOnEvidence(t *testing.T) {
 // resealed is what the holder of the key can make of an export's lines.
 func (r *rig) resealed(lines []string) []byte {
 	body := strings.Join(lines, "")
-	seal, err := r.keys.Ledger.Seal(sha256.Sum256([]byte(body)))
+	seal, err := r.keys().Ledger.Seal(sha256.Sum256([]byte(body)))
 	check(r.t, err)
 	last, err := json.Marshal(map[string]string{"seal": seal})
 	check(r.t, err)
@@ -320,7 +320,7 @@ func TestAuditAgainstAnEarlierCheckpoint(t *testing.T) {
 		longer.Append(ledger.Hash{})
 	}
 	var err error
-	req.Earlier, err = r.keys.Ledger.Sign(&longer)
+	req.Earlier, err = r.keys().Ledger.Sign(&longer)
 	check(t, err)
 	refused(t, errOf(r.Export(t.Context(), req)), api.Conflict)
 }
@@ -387,6 +387,6 @@ func TestSampleExport(t *testing.T) {
 	equal(t, "allowed", r.wantFindings(r.verifyExport(file, audit.Options{})).Chains[0].Allowed, []string{"EU"})
 	if dir := *sampleExport; dir != "" {
 		check(t, os.WriteFile(filepath.Join(dir, "export.jsonl"), file, 0o644))
-		check(t, os.WriteFile(filepath.Join(dir, LedgerKeyFile), []byte(r.keys.Ledger.String()+"\n"), 0o644))
+		check(t, os.WriteFile(filepath.Join(dir, LedgerKeyFile), []byte(r.keys().Ledger.String()+"\n"), 0o644))
 	}
 }

@@ -47,11 +47,11 @@ func (g *Gateway) holdEnd(h *store.Hold) time.Time {
 // report if it has one, and otherwise to its stored claims. No node's own
 // evidence has changed, so the brake applies to whatever fails. The policy
 // before is the one under which the nodes passed. The caller holds g.mu.
-func (g *Gateway) rejudge(before *policy.Policy, reports map[*verifiers.Evidence]verifiers.Report) (evicted, held []string) {
+func (g *Gateway) rejudge(before *policy.Policy, reports map[*store.Packed]verifiers.Report) (evicted, held []string) {
 	now := g.now()
 	leases, failures := map[string]int{}, map[string][]failure{}
 	evict := func(f failure, byVendor bool) {
-		g.deny(f.node, store.Denial{Reasons: f.reasons, ByVendor: byVendor}, nil)
+		g.deny(f.node, store.Denial{Reasons: f.reasons, ByVendor: byVendor, Report: keptReport(f.report)}, nil)
 		evicted = append(evicted, f.node.Name)
 	}
 	for _, name := range slices.Sorted(maps.Keys(g.nodes)) {
@@ -83,7 +83,7 @@ func (g *Gateway) rejudge(before *policy.Policy, reports map[*verifiers.Evidence
 			onHold, out := g.hitEarlier(failed, now)
 			hit, of = hit+onHold+out, of+out
 		}
-		mass := hit >= brake.Nodes && 100*hit > brake.Percent*of && g.config.Timers.Hold >= time.Second
+		mass := brake.isMass(hit, of) && g.config.Timers.Hold >= time.Second
 		for _, f := range failed {
 			if mass {
 				g.hold(f, before)
@@ -107,6 +107,7 @@ func (g *Gateway) rejudge(before *policy.Policy, reports map[*verifiers.Evidence
 			g.nextEnd = end
 		}
 	}
+	g.foresight.request()
 	slices.Sort(evicted)
 	slices.Sort(held)
 	return evicted, held
@@ -123,13 +124,13 @@ func (g *Gateway) hitEarlier(failed []failure, now time.Time) (onHold, out int) 
 			codes[reason.Code] = true
 		}
 	}
-	alike := func(f verifiers.Finding) bool { return codes[f.Code] }
+	similar := func(f verifiers.Finding) bool { return codes[f.Code] }
 	for name, n := range g.nodes {
 		switch d := n.Denial; {
 		case names[name] || n.Pool != failed[0].node.Pool:
-		case n.Hold != nil && slices.ContainsFunc(n.Hold.Reasons, alike):
+		case n.Hold != nil && slices.ContainsFunc(n.Hold.Reasons, similar):
 			onHold++
-		case d != nil && d.ByVendor && now.Sub(d.At) <= g.config.Timers.CollateralRefresh && slices.ContainsFunc(d.Reasons, alike):
+		case d != nil && d.ByVendor && now.Sub(d.At) <= g.config.Timers.CollateralRefresh && slices.ContainsFunc(d.Reasons, similar):
 			out++
 		}
 	}
@@ -139,7 +140,7 @@ func (g *Gateway) hitEarlier(failed []failure, now time.Time) (onHold, out int) 
 // judgeAgain decides on the latest that is known of a node. A new report that
 // lacks collateral may hide a failure, so the last one stands unless the new one
 // shows a further cause.
-func (g *Gateway) judgeAgain(n *store.Node, reports map[*verifiers.Evidence]verifiers.Report, now time.Time) (verifiers.Report, policy.Verdict) {
+func (g *Gateway) judgeAgain(n *store.Node, reports map[*store.Packed]verifiers.Report, now time.Time) (verifiers.Report, policy.Verdict) {
 	last := verifiers.Report{Devices: n.Pass.Devices}
 	var held []verifiers.Finding
 	if n.Hold != nil {
@@ -170,7 +171,7 @@ func sameCause(a, b verifiers.Finding) bool {
 // with collateral for the next policy to judge.
 func (g *Gateway) uphold(n *store.Node, verdict policy.Verdict) {
 	next := *n
-	if verdict.Result == policy.Pass && !reflect.DeepEqual(steady(verdict.Devices), steady(n.Pass.Devices)) {
+	if verdict.Result == policy.Pass && !alike(steady(verdict.Devices), steady(n.Pass.Devices)) {
 		next.Pass = new(*n.Pass)
 		next.Pass.Devices = verdict.Devices
 	}
@@ -192,7 +193,7 @@ func (g *Gateway) hold(f failure, before *policy.Policy) {
 		event := g.event(eventHeld, next.Name, "")
 		event.Reasons = firstReasons(f.reasons)
 		g.putNow(&next, event)
-	} else if !reflect.DeepEqual(old.Report, f.report) {
+	} else if !alike(old.Report, f.report) {
 		g.putNow(&next)
 	}
 }
@@ -241,10 +242,18 @@ func unchanged(n *store.Node, report verifiers.Report) bool {
 		}
 		return devices
 	}
-	// Claims read back from the database are equal only as JSON.
-	then, thenErr := json.Marshal(own(n.Pass.Devices))
-	now, nowErr := json.Marshal(own(report.Devices))
-	return thenErr == nil && nowErr == nil && len(report.Unverified) == 0 && bytes.Equal(then, now)
+	return len(report.Unverified) == 0 && alike(own(n.Pass.Devices), own(report.Devices))
+}
+
+// alike also compares claims that were read back from the database, which are equal
+// only as JSON.
+func alike[T any](a, b T) bool {
+	if reflect.DeepEqual(a, b) {
+		return true
+	}
+	first, firstErr := json.Marshal(a)
+	second, secondErr := json.Marshal(b)
+	return firstErr == nil && secondErr == nil && bytes.Equal(first, second)
 }
 
 // covers reports whether a node's hold excuses all that fresh evidence fails for.
@@ -290,7 +299,7 @@ func (g *Gateway) Confirm(ctx context.Context, admin Admin, req api.ConfirmReque
 		}
 		for _, name := range hold.Nodes {
 			g.unwritten.events = append(g.unwritten.events, g.event(eventConfirmed, name, admin.id))
-			g.deny(g.nodes[name], store.Denial{Reasons: g.nodes[name].Hold.Reasons}, nil)
+			g.deny(g.nodes[name], store.Denial{Reasons: g.nodes[name].Hold.Reasons, Report: keptReport(g.nodes[name].Hold.Report)}, nil)
 		}
 		result.Evicted = append(result.Evicted, hold.Nodes...)
 	}

@@ -10,11 +10,14 @@ import (
 	"time"
 
 	"github.com/attestgate/attestgate/gateway/api"
+	"github.com/attestgate/attestgate/gateway/keys"
 	"github.com/attestgate/attestgate/gateway/store"
 	"github.com/attestgate/attestgate/policy"
 	"github.com/attestgate/attestgate/verifiers"
 	"github.com/attestgate/attestgate/verifiers/tpm"
 )
+
+const activationPurpose = "tpm-activation/1"
 
 // A Caller is a node's request, whose proof of its key has been checked.
 type Caller struct {
@@ -39,11 +42,11 @@ func (g *Gateway) Recognise(c Caller) (node, tokenID string, err error) {
 }
 
 func (g *Gateway) joinToken(c Caller) (store.Secret, error) {
-	token, ok := g.secret(c.JoinToken, store.Join)
+	token, ok := g.secret(c.JoinToken)
 	switch {
 	case c.JoinToken == "":
 		return store.Secret{}, api.Refuse(api.UnknownKey, "this key is no node's current key, and the request has no join token")
-	case !ok:
+	case !ok || token.Role != store.Join:
 		return store.Secret{}, api.Refuse(api.JoinTokenInvalid, "this gateway did not issue that join token")
 	case token.Revoked:
 		return store.Secret{}, api.Refuse(api.JoinTokenRevoked, "join token %s was revoked", token.ID)
@@ -124,14 +127,14 @@ type challenge struct {
 	Key      string    `json:"key"`
 }
 
-func (g *Gateway) challengeMAC(payload string) string {
-	return base64.RawURLEncoding.EncodeToString(g.keys.MAC("challenge/1", []byte(payload)))
+func challengeMAC(k *keys.Keys, payload string) string {
+	return base64.RawURLEncoding.EncodeToString(k.MAC("challenge/1", []byte(payload)))
 }
 
 // activationSecret is what only a TPM that holds both keys can learn. That fact
-// never changes, so neither does the secret.
-func (g *Gateway) activationSecret(ekID string, akName []byte) []byte {
-	return g.keys.MAC("tpm-activation/1", []byte(ekID), akName)
+// never changes, so the secret changes only with the gateway's own.
+func activationSecret(k *keys.Keys) func(ekID string, akName []byte) []byte {
+	return func(ekID string, akName []byte) []byte { return k.MAC(activationPurpose, []byte(ekID), akName) }
 }
 
 // Challenge issues a challenge for the caller's key.
@@ -152,17 +155,17 @@ func (g *Gateway) Challenge(c Caller, req api.ChallengeRequest) (reply api.Chall
 	if err != nil {
 		return reply, err
 	}
-	now := g.now().UTC()
+	k, now := g.keys(), g.now().UTC()
 	terms, err := json.Marshal(challenge{ID: rand.Text(), IssuedAt: now, Node: req.Node, Key: c.Thumbprint})
 	if err != nil {
 		return reply, err
 	}
 	payload := base64.RawURLEncoding.EncodeToString(terms)
-	reply = api.Challenge{Challenge: payload + "." + g.challengeMAC(payload), ExpiresAt: now.Add(g.config.Timers.Challenge), Pool: s.pool, Evidence: pool.Evidence}
+	reply = api.Challenge{Challenge: payload + "." + challengeMAC(k, payload), ExpiresAt: now.Add(g.config.Timers.Challenge), Pool: s.pool, Evidence: pool.Evidence}
 	if req.TPM != nil && pool.Requires(verifiers.TPM) {
 		// An EK that cannot take a credential is no refusal yet: the AK may be
 		// pinned or certified. If it is not, the admission says so.
-		if credential, err := tpm.NewCredential(*req.TPM, g.activationSecret); err == nil {
+		if credential, err := tpm.NewCredential(*req.TPM, activationSecret(k)); err == nil {
 			reply.Credential = &credential
 		}
 	}
@@ -171,11 +174,11 @@ func (g *Gateway) Challenge(c Caller, req api.ChallengeRequest) (reply api.Chall
 
 // openChallenge checks that a challenge is ours, the caller's and in time. It
 // does not spend it, so a stranger who has seen it cannot use it up.
-func (g *Gateway) openChallenge(c Caller, text string) (ch challenge, err error) {
+func (g *Gateway) openChallenge(k *keys.Keys, c Caller, text string) (ch challenge, err error) {
 	payload, mac, _ := strings.Cut(text, ".")
 	terms, err := base64.RawURLEncoding.DecodeString(payload)
 	switch {
-	case err != nil || !hmac.Equal([]byte(mac), []byte(g.challengeMAC(payload))) || json.Unmarshal(terms, &ch) != nil:
+	case err != nil || !hmac.Equal([]byte(mac), []byte(challengeMAC(k, payload))) || json.Unmarshal(terms, &ch) != nil:
 		return ch, api.Refuse(api.ChallengeInvalid, "this gateway did not issue that challenge")
 	case ch.Key != c.Thumbprint:
 		return ch, api.Refuse(api.WrongKey, "the challenge, and so the evidence, is bound to key %s, and the request is signed by %s", ch.Key, c.Thumbprint)

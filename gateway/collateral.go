@@ -34,14 +34,15 @@ func (g *Gateway) Collateral() []api.Collateral {
 func (g *Gateway) CollateralNeeds() suite.CollateralFile {
 	needs := suite.Needs{Machines: []verifiers.Evidence{}, IntelEarly: g.config.Vendors.Intel.Early}
 	g.mu.RLock()
-	defer g.mu.RUnlock()
-	for _, name := range slices.Sorted(maps.Keys(g.nodes)) {
-		if n := g.nodes[name]; n.Pass != nil && !revoked(n) {
-			needs.Machines = append(needs.Machines, n.Pass.Evidence.WithoutLogs())
+	nodes, attempts := maps.Clone(g.nodes), maps.Clone(g.attempts)
+	g.mu.RUnlock()
+	for _, name := range slices.Sorted(maps.Keys(nodes)) {
+		if n := nodes[name]; n.Pass != nil && !revoked(n) {
+			needs.Machines = append(needs.Machines, n.Pass.Evidence.Open().WithoutLogs())
 		}
 	}
-	for _, name := range slices.Sorted(maps.Keys(g.attempts)) {
-		if e := g.attempts[name].evidence; e != nil {
+	for _, name := range slices.Sorted(maps.Keys(attempts)) {
+		if e := attempts[name].evidence; e != nil {
 			needs.Machines = append(needs.Machines, *e)
 		}
 	}

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/attestgate/attestgate/gateway/api"
+	"github.com/attestgate/attestgate/gateway/store"
 	"github.com/attestgate/attestgate/verifiers/input"
 	"github.com/attestgate/attestgate/verifiers/suite"
 )
@@ -30,12 +31,15 @@ type Config struct {
 	Listen string `yaml:"listen"`
 	// AgentCheckListen, if set, is where HAProxy's agent-check is answered.
 	AgentCheckListen string `yaml:"agent_check_listen"`
+	// Database is the URL of a PostgreSQL database. Without one, SQLite is used.
+	Database string `yaml:"database"`
 	// TLSNames are further host names and addresses for its TLS certificate.
 	TLSNames []string     `yaml:"tls_names"`
 	Timers   Timers       `yaml:"timers"`
 	Limits   Limits       `yaml:"limits"`
 	Brake    Brake        `yaml:"brake"`
 	Ledger   LedgerConfig `yaml:"ledger"`
+	Keys     KeysConfig   `yaml:"keys"`
 	Trust    struct {
 		// TPM lists files of EK or AK authorities, and of pinned AKs.
 		TPM []string `yaml:"tpm"`
@@ -69,6 +73,8 @@ type Timers struct {
 	CollateralRetry time.Duration `yaml:"collateral_retry"`
 	// VendorWait is how long new hardware and appraisals wait for vendors.
 	VendorWait time.Duration `yaml:"vendor_wait"`
+	// WarnAhead is how long before nodes would fail the gateway says so.
+	WarnAhead time.Duration `yaml:"warn_ahead"`
 }
 
 // Brake says what a mass eviction is. It must meet both conditions.
@@ -101,10 +107,12 @@ func defaultConfig() Config {
 			Challenge: 2 * time.Minute, Evidence: time.Minute, Entitlement: 5 * time.Minute, Lease: time.Hour,
 			Drain: 30 * time.Second, Hold: 24 * time.Hour,
 			CollateralGrace: 7 * 24 * time.Hour, CollateralRefresh: 6 * time.Hour, CollateralRetry: 30 * time.Second, VendorWait: 10 * time.Second,
+			WarnAhead: 30 * 24 * time.Hour,
 		},
 		Limits:     Limits{Node: 20, Secret: 200, Failures: 20, Queue: 256},
 		Brake:      Brake{Nodes: 2, Percent: 10},
 		Ledger:     LedgerConfig{CosignEvery: 10 * time.Second},
+		Keys:       KeysConfig{TokenEvery: 30 * 24 * time.Hour, PublishAhead: time.Hour},
 		Revocation: suite.Required,
 		Vendors:    suite.DefaultVendors(),
 	}
@@ -112,34 +120,43 @@ func defaultConfig() Config {
 
 // LoadConfig reads a configuration file. Paths in it are taken from its folder.
 func LoadConfig(path string) (Config, error) {
-	c := defaultConfig()
 	data, err := input.ReadFile(path)
 	if err != nil {
-		return c, err
+		return defaultConfig(), err
 	}
-	positions, err := input.YAML(data, &c)
-	if err == nil {
-		err = c.check(positions)
-	}
+	c, err := parseConfig(data)
 	if err != nil {
 		return c, fmt.Errorf("%s: %w", path, err)
 	}
-	resolve := func(file *string) {
+	for _, file := range c.files() {
 		if *file != "" && !filepath.IsAbs(*file) {
 			*file = filepath.Join(filepath.Dir(path), *file)
 		}
 	}
+	return c, nil
+}
+
+func parseConfig(data []byte) (Config, error) {
+	c := defaultConfig()
+	positions, err := input.YAML(data, &c)
+	if err == nil {
+		err = c.check(positions)
+	}
+	return c, err
+}
+
+// files returns the settings that are paths, whether or not they are set.
+func (c *Config) files() (paths []*string) {
 	for i := range c.Trust.TPM {
-		resolve(&c.Trust.TPM[i])
+		paths = append(paths, &c.Trust.TPM[i])
 	}
 	for i := range c.Ledger.Witnesses {
-		resolve(&c.Ledger.Witnesses[i].CAFile)
+		paths = append(paths, &c.Ledger.Witnesses[i].CAFile)
 	}
 	for _, e := range []*suite.Endpoint{&c.Vendors.AMD, &c.Vendors.Intel.Endpoint, &c.Vendors.NVIDIARIM, &c.Vendors.NVIDIAOCSP.Endpoint} {
-		resolve(&e.CAFile)
-		resolve(&e.KeyFile)
+		paths = append(paths, &e.CAFile, &e.KeyFile)
 	}
-	return c, nil
+	return paths
 }
 
 // check finds settings that cannot work, and puts the URL in its one spelling.
@@ -164,6 +181,12 @@ func (c *Config) check(positions input.Positions) error {
 
 	_, _, err = net.SplitHostPort(c.AgentCheckListen)
 	require(err == nil || c.AgentCheckListen == "", "agent_check_listen", "want an address such as :8444, got %q", c.AgentCheckListen)
+	if c.Database != "" {
+		err = store.CheckURL(c.Database)
+		require(err == nil, "database", "%v", err)
+	}
+	require(c.Keys.TokenEvery == 0 || c.Keys.TokenEvery >= max(2*c.Keys.PublishAhead, 2*time.Second), "keys.token_every",
+		"want 0s for never, or at least 2s and twice keys.publish_ahead (%s)", c.Keys.PublishAhead)
 	require(c.Brake.Nodes >= 1, "brake.nodes", "want at least 1")
 	require(c.Brake.Percent <= 100, "brake.percent", "want 0 to 100; at 100 nothing is held")
 	require(c.Limits.Queue >= 2, "limits.queue", "want at least 2")

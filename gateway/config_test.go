@@ -69,11 +69,11 @@ func TestConfigPathsAreTakenFromItsFolder(t *testing.T) {
 }
 
 func TestCommentedSettingsAreTheDefaults(t *testing.T) {
-	files, _, _, err := prepare(Setup{URL: "https://gateway.example"})
+	files, _, err := prepare(Setup{URL: "https://gateway.example"})
 	check(t, err)
 	written, _, err := loadText(t, string(files[ConfigFile]))
 	check(t, err)
-	text := regexp.MustCompile(`(?m)^# ( *(timers|brake|limits|ledger|revocation|offline|vendors| [a-z_]+):)`).ReplaceAllString(string(files[ConfigFile]), "$1")
+	text := regexp.MustCompile(`(?m)^# ( *(timers|keys|brake|limits|ledger|revocation|offline|vendors| [a-z_]+):)`).ReplaceAllString(string(files[ConfigFile]), "$1")
 	text = strings.NewReplacer("  witnesses: []\n", "", "  tpm: []\n", "", "    crls: []", "", "    revocation: required\n", "", "  tpm:\n", "").Replace(text)
 	mentions(t, text, "\n  lease: 1h", "\n    interval: 10s")
 	uncommented, _, err := loadText(t, text)

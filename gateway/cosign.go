@@ -75,8 +75,9 @@ type cosigner struct {
 	http *http.Client
 	// known is the size that the witness is believed to hold, which it corrects, and
 	// done is set once its cosignature for that size is stored.
-	known int64
-	done  bool
+	known  int64
+	done   bool
+	origin string
 	// failure is nil unless the last attempt failed.
 	failure atomic.Pointer[string]
 }
@@ -161,6 +162,9 @@ type otherSize int64
 func (s otherSize) Error() string { return fmt.Sprintf("it holds a log of %d entries", int64(s)) }
 
 func (g *Gateway) cosign(ctx context.Context, c *cosigner, head ledger.Checkpoint) (err error) {
+	if c.origin != head.Origin { // to a witness, a new key is a new log
+		c.origin, c.known, c.done = head.Origin, 0, false
+	}
 	if c.done && c.known == head.Size {
 		return nil
 	}
@@ -228,7 +232,7 @@ func (g *Gateway) askWitness(ctx context.Context, c *cosigner, head ledger.Check
 	}
 	// A witness may sign with several keys. Only the configured one is kept.
 	for line := range strings.SplitSeq(answer, "\n") {
-		if cosigned, err := g.keys.Ledger.Open(head.Note+line+"\n", c.Witness); err == nil && len(cosigned.Cosignatures) == 1 && cosigned.Root == head.Root {
+		if cosigned, err := g.keys().Ledger.Open(head.Note+line+"\n", c.Witness); err == nil && len(cosigned.Cosignatures) == 1 && cosigned.Root == head.Root {
 			return cosigned.Note, nil
 		}
 	}
@@ -252,7 +256,7 @@ func (g *Gateway) addCosigned(ctx context.Context, reply *api.Checkpoints) error
 		return err
 	}
 	for _, note := range notes {
-		next, err := g.keys.Ledger.Open(note, witnesses...)
+		next, err := g.keys().Ledger.Open(note, witnesses...)
 		if err != nil || len(next.Cosignatures) == 0 {
 			continue // it is a former witness's, or damage that a check will name
 		}

@@ -95,7 +95,7 @@ func TestFailingWitnessIsNamedAndStopsNothing(t *testing.T) {
 	equal(t, "the failing witness's last checkpoint", heads.Cosigned[1].Size, cosigned.Size)
 
 	bad.fault.Store(nil)
-	opened, err := r.keys.Ledger.Open(r.awaitCheckpoints("two cosignatures again", both).Latest.Note, good.key, bad.key)
+	opened, err := r.keys().Ledger.Open(r.awaitCheckpoints("two cosignatures again", both).Latest.Note, good.key, bad.key)
 	check(t, err)
 	equal(t, "cosignatures on the note", len(opened.Cosignatures), 2)
 	checked, err := r.Ledger().Check(t.Context(), nil, []ledger.Witness{bad.key})

@@ -138,7 +138,9 @@ func (g *Gateway) admit(change *store.Change, a *admission, s standing, verdict 
 		}
 		return nil
 	}
-	n.Pass.Evidence = a.record.Evidence
+	if n.Pass.Evidence, err = store.Pack(a.record.Evidence); err != nil {
+		return err
+	}
 	if n.Pass.EvidenceDigest, err = store.Digest(a.record.Evidence); err != nil {
 		return err
 	}
@@ -171,6 +173,8 @@ func (g *Gateway) wait(change *store.Change, a *admission, s standing, verdict p
 		// The node itself says that its hardware has changed, so its lease ends.
 		n.Pass, n.Denial, n.Hold = nil, nil, nil
 		g.putNow(n, event)
+	case old != nil && slices.Equal(old.Hardware, ids) && g.store.Shared() && !now.Truncate(time.Minute).Equal(old.SeenAt.Truncate(time.Minute)):
+		change.Nodes = []*store.Node{n} // the other replicas must go on holding the name too
 	case old != nil && slices.Equal(old.Hardware, ids):
 		g.put(s.name, n) // only the time is new, and it need not outlast a restart
 	case !s.current && !now.Before(s.token.ExpiresAt):

@@ -29,6 +29,7 @@ const (
 // Each page is read when the one before has been sent, and nothing is held meanwhile,
 // so a slow reader only falls behind. Damage is a [store.ErrDamaged].
 func (g *Gateway) Follow(ctx context.Context, certificate *x509.Certificate, from int64, send func(*followpb.Page) error) error {
+	g.Freshen(ctx) // the reader may have just been added at another replica
 	tick := time.NewTicker(followEvery)
 	defer tick.Stop()
 	for greeted := false; ; {

@@ -72,7 +72,7 @@ func TestReadersSeeTheirShareOfAWholeLog(t *testing.T) {
 		"FR": {"", "", "", "approved", "admitted", "receipts", ""},
 		"US": {"", "", "", "", "", "", ""},
 	} {
-		entries, err := r.catchUpWith(r.newReader(jurisdiction), follow.Start(r.keys.Ledger.Key, 0))
+		entries, err := r.catchUpWith(r.newReader(jurisdiction), follow.Start(r.keys().Ledger.Key, 0))
 		check(t, err)
 		equal(t, "entries", int64(len(entries)), r.head().Size)
 		for i, kind := range want {
@@ -103,7 +103,7 @@ func TestStuckReaderDelaysNoOneAndRevocationEndsIt(t *testing.T) {
 	<-pages
 	r.accept(s.batch(1))
 	r.archive(r.Now().Add(time.Second))
-	entries, err := r.catchUpWith(quick, follow.Start(r.keys.Ledger.Key, r.head().Size-2))
+	entries, err := r.catchUpWith(quick, follow.Start(r.keys().Ledger.Key, r.head().Size-2))
 	check(t, err)
 	equal(t, "the other reader's record", entries[0].Records[0].ID, s.ids[0])
 
@@ -123,7 +123,7 @@ func TestOnlyAStandingReaderFollows(t *testing.T) {
 	check(t, errOf(r.RevokeReader(t.Context(), r.admin, revoked.Subject.SerialNumber)))
 	r.restart()
 	from := func(c *x509.Certificate, index int64) error {
-		return errOf(r.catchUpWith(c, follow.Start(r.keys.Ledger.Key, index)))
+		return errOf(r.catchUpWith(c, follow.Start(r.keys().Ledger.Key, index)))
 	}
 	check(t, from(reader, r.head().Size))
 	refused(t, from(reader, r.head().Size+1), api.NotFound)
@@ -160,7 +160,7 @@ func TestOnlyAStandingReaderFollows(t *testing.T) {
 func TestFollowerRefusesAChangedPage(t *testing.T) {
 	r := newRig(t)
 	r.apply(readersPolicy)
-	s, reader, key := r.machine("a", "tpm").scribe(), r.newReader("FR"), r.keys.Ledger.Key
+	s, reader, key := r.machine("a", "tpm").scribe(), r.newReader("FR"), r.keys().Ledger.Key
 	r.accept(s.batch(2))
 	var page *followpb.Page
 	fails(t, r.Follow(t.Context(), reader, 1, func(p *followpb.Page) error { page = p; return errEnough }), "enough")
@@ -197,7 +197,7 @@ func TestFollowerRefusesAChangedPage(t *testing.T) {
 
 func TestResumedFollowerRefusesAnotherHistory(t *testing.T) {
 	r := newRig(t)
-	s, reader, key := r.machine("a", "tpm").scribe(), r.newReader("EU"), r.keys.Ledger.Key
+	s, reader, key := r.machine("a", "tpm").scribe(), r.newReader("EU"), r.keys().Ledger.Key
 	check(t, r.Close())
 	backup := copyFolder(t, r.dir)
 	r.open()

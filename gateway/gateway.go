@@ -3,6 +3,7 @@
 //
 // Renewals and health read memory alone. A grant is on disk before it is
 // answered; a denial holds in memory at once and is written as soon as it can be.
+// Replicas on one database decide each change in turn, after reading the others'.
 //
 // # Trust
 //
@@ -17,20 +18,16 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
-	"io/fs"
 	"log/slog"
-	"os"
-	"path/filepath"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/attestgate/attestgate/certs"
-	"github.com/attestgate/attestgate/gateway/internal/disk"
 	"github.com/attestgate/attestgate/gateway/keys"
 	"github.com/attestgate/attestgate/gateway/ledger"
 	"github.com/attestgate/attestgate/gateway/store"
-	"github.com/attestgate/attestgate/gateway/token"
 	"github.com/attestgate/attestgate/policy"
 	"github.com/attestgate/attestgate/verifiers/suite"
 )
@@ -52,12 +49,10 @@ type committer interface {
 
 // A Gateway is an open data folder. It is safe for concurrent use.
 type Gateway struct {
+	folder
 	config    Config
 	now       func() time.Time
 	log       *slog.Logger
-	keys      *keys.Keys
-	signer    *token.Signer
-	store     *store.Store
 	suite     *suite.Suite
 	trust     []byte // as events record it
 	cache     *certs.Cache
@@ -68,10 +63,14 @@ type Gateway struct {
 	archiving, paging sync.Mutex
 	reviews           reviews
 	contacts          contacts
+	foresight         foresight
+	poller            *poller
+	// mark is the last checkpoint seen, and rolledBack is set once the database lacks it.
+	mark       ledger.Checkpoint
+	rolledBack atomic.Bool
 
-	closers []func() error
-	stop    context.CancelFunc
-	work    sync.WaitGroup
+	stop context.CancelFunc
+	work sync.WaitGroup
 
 	// writing is held from deciding a change until it is in memory. Denials and
 	// reads never take it, so a stuck database delays neither.
@@ -93,14 +92,15 @@ func Open(ctx context.Context, dir string, config Config, options Options) (_ *G
 		g.now = time.Now
 	}
 	g.queue, g.reviews.due = newQueue(config.Limits.Queue), make(chan struct{}, 1)
-	g.intake = newIntake()
+	g.intake, g.poller, g.foresight.due = newIntake(), newPoller(), make(chan struct{}, 1)
 	g.contacts.started = g.now()
 	defer func() {
 		if err != nil {
 			err = errors.Join(err, g.release())
 		}
 	}()
-	if err := g.openFolder(ctx, dir); err != nil {
+	state, err := g.openFolder(ctx, dir)
+	if err != nil {
 		return nil, err
 	}
 	if err := g.openSuite(ctx); err != nil {
@@ -108,10 +108,6 @@ func Open(ctx context.Context, dir string, config Config, options Options) (_ *G
 	}
 	if g.cosigners, err = newCosigners(config.Ledger.Witnesses); err != nil {
 		return nil, err
-	}
-	state, err := g.store.Load(ctx)
-	if err != nil {
-		return nil, fmt.Errorf("reading the database: %w", err)
 	}
 	g.memory = newMemory(state)
 	if state.Policy != "" {
@@ -121,6 +117,7 @@ func Open(ctx context.Context, dir string, config Config, options Options) (_ *G
 	}
 	// A crash may have come between storing a policy and its evictions.
 	g.mu.Lock()
+	g.absorbNotes(state.Notes)
 	g.rejudge(g.policy, nil)
 	g.announceAll()
 	g.mu.Unlock()
@@ -128,45 +125,39 @@ func Open(ctx context.Context, dir string, config Config, options Options) (_ *G
 
 	background, stop := context.WithCancel(context.WithoutCancel(ctx))
 	g.stop = stop
-	g.work.Go(func() { g.recordBacklog(background) })
-	g.work.Go(func() { g.keepReviewing(background) })
-	g.work.Go(func() { g.keepTime(background) })
-	g.work.Go(func() { g.keepCosigning(background) })
+	for _, loop := range []func(context.Context){
+		g.recordBacklog, g.keepReviewing, g.keepTime, g.keepCosigning, g.keepPolling, g.keepTelling, g.keepMarking, g.keepRotating, g.keepForeseeing,
+	} {
+		g.work.Go(func() { loop(background) })
+	}
 	return g, nil
 }
 
-func (g *Gateway) openFolder(ctx context.Context, dir string) error {
-	data, err := os.ReadFile(filepath.Join(dir, keysFile))
-	if errors.Is(err, fs.ErrNotExist) {
-		return fmt.Errorf("%s has no %s, so it is not a whole data folder; 'attestgate init' makes one", dir, keysFile)
-	} else if err != nil {
-		return err
+func (g *Gateway) openFolder(ctx context.Context, dir string) (state store.State, err error) {
+	if err := requireFinished(dir); err != nil {
+		return state, err
 	}
-	if g.keys, err = keys.Parse(data); err != nil {
-		return fmt.Errorf("%s: %w", filepath.Join(dir, keysFile), err)
+	if state, err = g.open(ctx, dir, g.config.Database); err != nil {
+		return state, err
 	}
-	if g.signer, err = token.NewSigner(g.keys.Token); err != nil {
-		return err
+	if err := state.Standing.Status.Err(); err != nil {
+		return state, fmt.Errorf("the database of %s: %w", dir, err)
 	}
-	lock, err := disk.Lock(dir)
-	if err != nil {
-		return fmt.Errorf("%s: %w", dir, err)
-	}
-	g.closers = append(g.closers, lock.Close)
-	if g.store, err = store.Open(ctx, filepath.Join(dir, databaseFile), g.keys.Ledger); err != nil {
-		return err
-	}
-	g.writer, g.closers = g.store, append(g.closers, g.store.Close)
-	return nil
+	g.writer = g.store
+	return state, g.checkMark(ctx)
 }
 
 func (g *Gateway) openSuite(ctx context.Context) error {
-	tpmTrust, err := loadTPMTrust(g.config.Trust.TPM, g.keys)
+	tpmTrust, err := loadTPMTrust(g.config.Trust.TPM, g.keys())
 	if err != nil {
 		return err
 	}
+	var group certs.Group
+	if g.store.Shared() {
+		group = g.store
+	}
 	g.cache, err = certs.NewCache(ctx, certs.CacheConfig{
-		Storage: g.store, MaxAge: g.config.Timers.CollateralRefresh, Retry: g.config.Timers.CollateralRetry, Now: g.now, Log: g.log,
+		Storage: g.store, Group: group, MaxAge: g.config.Timers.CollateralRefresh, Retry: g.config.Timers.CollateralRetry, Now: g.now, Log: g.log,
 		Changed: g.reviews.request,
 	})
 	if err != nil {
@@ -174,7 +165,7 @@ func (g *Gateway) openSuite(ctx context.Context) error {
 	}
 	g.closers = append(g.closers, func() error { g.cache.Close(); return nil })
 	config := suite.Config{
-		Trust: certs.Anchors{Certificates: g.keys.SimulationRoots}, TPMTrust: tpmTrust,
+		Trust: certs.Anchors{Certificates: g.keys().SimulationRoots}, TPMTrust: tpmTrust,
 		Cache: g.cache, Vendors: g.config.Vendors, Offline: g.config.Offline,
 	}
 	if g.trust, err = ledger.MarshalTrust(config, g.config.Revocation); err != nil {
@@ -199,16 +190,11 @@ func loadTPMTrust(paths []string, k *keys.Keys) (certs.Anchors, error) {
 func (g *Gateway) Close() error {
 	g.stop()
 	g.work.Wait()
-	return errors.Join(g.flush(context.Background()), g.release())
-}
-
-func (g *Gateway) release() error {
-	var errs []error
-	for _, release := range slices.Backward(g.closers) {
-		errs = append(errs, release())
+	err := g.flush(context.Background())
+	if !g.poller.cutOff.Load() {
+		g.moveMark(context.Background())
 	}
-	g.closers = nil
-	return errors.Join(errs...)
+	return errors.Join(err, g.release())
 }
 
 // Config returns the gateway's configuration.
@@ -218,10 +204,7 @@ func (g *Gateway) Config() Config { return g.config }
 func (g *Gateway) Now() time.Time { return g.now() }
 
 // Simulated reports whether the gateway was initialised for simulation.
-func (g *Gateway) Simulated() bool { return g.keys.Simulated() }
-
-// KeySet returns the public keys of the gateway's tokens.
-func (g *Gateway) KeySet() token.KeySet { return g.signer.KeySet() }
+func (g *Gateway) Simulated() bool { return g.keys().Simulated() }
 
 // TLS returns the settings with which to serve.
-func (g *Gateway) TLS() *tls.Config { return g.keys.ServerTLS(g.config.Hosts()) }
+func (g *Gateway) TLS() *tls.Config { return keys.ServerTLS(g.keys, g.config.Hosts()) }

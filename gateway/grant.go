@@ -85,11 +85,12 @@ func (g *Gateway) Renew(c Caller) (api.Grant, error) {
 	if grant.ExpiresAt.After(grant.LeaseEndsAt) {
 		grant.ExpiresAt = grant.LeaseEndsAt
 	}
-	der, err := g.keys.Lease(g.identity(n), c.Key, now, grant.LeaseEndsAt)
-	if grant.Certificate = string(certificatePEM(der)); err != nil || !h.State.Serving() {
+	k := g.keys()
+	chain, err := k.Lease(g.identity(n), c.Key, now, grant.LeaseEndsAt)
+	if grant.Certificate = string(certificatePEM(chain...)); err != nil || !h.State.Serving() {
 		return grant, err
 	}
-	grant.Entitlement, err = g.signer.Entitlement(token.Entitlement{
+	grant.Entitlement, err = k.Signer(now).Entitlement(token.Entitlement{
 		Issuer: g.config.URL, Subject: n.Name, Audience: slices.Concat([]string{g.config.URL}, pool.Audiences),
 		Expiry: grant.ExpiresAt.Unix(), IssuedAt: now.Unix(), ID: rand.Text(), Confirmation: token.Confirmation{Thumbprint: n.Key},
 		Pool: n.Pool, Jurisdiction: pool.Jurisdiction, Models: append([]string{}, pool.Models...), State: string(h.State),

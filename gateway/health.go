@@ -74,7 +74,10 @@ func (g *Gateway) Ready(pool string) (api.Ready, error) {
 // Health returns the gateway's own state.
 func (g *Gateway) Health() api.Health {
 	g.catchUp()
-	h := api.Health{Status: "ok", Database: "ok", Simulated: g.Simulated(), Nodes: map[api.State]int{}, Vendors: []api.VendorHealth{}, Collateral: g.collateralHealth()}
+	h := api.Health{
+		Status: "ok", Database: api.DatabaseOK, Time: g.now().UTC(), Upcoming: g.foresight.upcoming(),
+		Simulated: g.Simulated(), Nodes: map[api.State]int{}, Vendors: []api.VendorHealth{}, Collateral: g.collateralHealth(),
+	}
 	for _, service := range g.suite.Services() {
 		vendor := api.VendorHealth{Name: service.Name(), Breaker: service.Breaker()}
 		if h.Vendors = append(h.Vendors, vendor); vendor.Breaker == "open" {
@@ -93,10 +96,36 @@ func (g *Gateway) Health() api.Health {
 	if h.Policy, h.Holds = g.policy.Digest(), g.holds(); len(h.Holds) > 0 {
 		h.Status = "degraded"
 	}
-	if g.storeFailing {
-		h.Status, h.Database = "degraded", "failing"
+	switch {
+	case g.rolledBack.Load():
+		h.Database = api.DatabaseRolledBack
+	case g.status.Status == store.Restored:
+		h.Database = api.DatabaseRestored
+	case g.storeFailing || g.poller.cutOff.Load():
+		h.Database = api.DatabaseFailing
+	}
+	if h.Database != api.DatabaseOK {
+		h.Status = "degraded"
 	}
 	return h
+}
+
+// Census counts the nodes of each pool by state.
+func (g *Gateway) Census() map[string]map[api.State]int {
+	g.catchUp()
+	g.mu.RLock()
+	defer g.mu.RUnlock()
+	pools := map[string]map[api.State]int{}
+	for _, pool := range g.policy.Pools() {
+		pools[pool] = map[api.State]int{}
+	}
+	for _, n := range g.nodes {
+		if pools[n.Pool] == nil {
+			pools[n.Pool] = map[api.State]int{}
+		}
+		pools[n.Pool][g.health(n).State]++
+	}
+	return pools
 }
 
 func (g *Gateway) collateralHealth() (h api.CollateralHealth) {

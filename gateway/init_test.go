@@ -1,10 +1,10 @@
 package gateway
 
 import (
-	"crypto/x509"
 	"os"
 	"path/filepath"
 	"testing"
+	"time"
 
 	"github.com/attestgate/attestgate/gateway/api"
 	"github.com/attestgate/attestgate/gateway/keys"
@@ -38,14 +38,14 @@ func TestInitMakesAFolderOnce(t *testing.T) {
 
 func TestInitRefusesBadSetupsAndLeavesNothing(t *testing.T) {
 	const url = "https://gateway.example"
-	k, err := keys.Generate(nil)
+	k, err := keys.Generate(nil, time.Now())
 	check(t, err)
 	for want, setup := range map[string]Setup{
 		"https":                  {URL: "http://gateway.example"},
 		"want an address":        {URL: url, Listen: "8443"},
 		"nowhere":                {URL: url, Mirror: "nowhere"},
 		"absent.pem":             {URL: url, TPMTrust: []string{filepath.Join(t.TempDir(), "absent.pem")}},
-		"not a simulator's root": {URL: url, SimulationRoots: []*x509.Certificate{k.NodeCA()}},
+		"not a simulator's root": {URL: url, SimulationRoots: k.NodeCAs()},
 	} {
 		dir := filepath.Join(t.TempDir(), "data")
 		fails(t, Init(t.Context(), dir, setup), want)

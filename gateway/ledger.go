@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"path/filepath"
 	"slices"
 
@@ -58,7 +59,7 @@ func (g *Gateway) locateAll(c store.Change) {
 
 // Checkpoint returns the log's checkpoint of this moment, and those that were cosigned.
 func (g *Gateway) Checkpoint(ctx context.Context) (api.Checkpoints, error) {
-	reply := api.Checkpoints{Key: g.keys.Ledger.String()}
+	reply := api.Checkpoints{Key: g.keys().Ledger.String()}
 	err := g.addCosigned(ctx, &reply)
 	if err == nil {
 		reply.Latest, err = g.Ledger().Checkpoint(ctx)
@@ -103,14 +104,29 @@ func (g *Gateway) Archive(ctx context.Context, admin Admin, req api.ArchiveReque
 
 // OpenLedger opens the log of a data folder for reading, without its private keys.
 func OpenLedger(dir string, key ledger.Key) (*store.Log, error) {
-	return store.OpenLog(filepath.Join(dir, databaseFile), key)
+	config, err := LoadConfig(filepath.Join(dir, ConfigFile))
+	if errors.Is(err, fs.ErrNotExist) {
+		err = nil // a copy of the SQLite file and the archives is enough
+	}
+	if err != nil {
+		return nil, err
+	}
+	return store.OpenLog(store.Location{Dir: dir, URL: config.Database}, key)
+}
+
+func parseReceiptID(text string) (uuid.UUID, error) {
+	id, err := uuid.Parse(text)
+	if err != nil {
+		return id, api.Refuse(api.BadRequest, "want a receipt's id, as in the header Attestgate-Receipt, got %.80q", text)
+	}
+	return id, nil
 }
 
 // Receipt returns the records with an id, each proven up to one checkpoint.
 func (g *Gateway) Receipt(ctx context.Context, text string) (reply api.Receipts, err error) {
-	id, err := uuid.Parse(text)
+	id, err := parseReceiptID(text)
 	if err != nil {
-		return reply, api.Refuse(api.BadRequest, "want a receipt's id, as in the header Attestgate-Receipt, got %.80q", text)
+		return reply, err
 	}
 	log := g.Ledger()
 	page, err := log.Records(ctx, store.RecordQuery{ID: &id})

@@ -110,7 +110,7 @@ func logEdits() (edits []string) {
 
 func TestEveryChangeToTheStoredLogIsFound(t *testing.T) {
 	r := newRig(t)
-	archive, key := r.fillLog(), r.keys.Ledger.Key
+	archive, key := r.fillLog(), r.keys().Ledger.Key
 	check(t, r.Close())
 	dir := copyFolder(t, r.dir)
 	r.open()
@@ -146,7 +146,7 @@ func TestEveryChangeToTheStoredLogIsFound(t *testing.T) {
 
 func TestOnlyAnEarlierCheckpointShowsAnotherHistory(t *testing.T) {
 	r := newRig(t)
-	s, key := r.machine("a", "tpm").scribe(), r.keys.Ledger.Key
+	s, key := r.machine("a", "tpm").scribe(), r.keys().Ledger.Key
 	check(t, r.Close())
 	backup := copyFolder(t, r.dir)
 	r.open()

@@ -13,7 +13,7 @@ import (
 )
 
 // maxAttempts bounds the names whose last refused attempt is remembered.
-const maxAttempts = 1024
+const maxAttempts = store.MaxAttempts
 
 // memory is the state from which requests are answered. Gateway.mu guards it.
 type memory struct {
@@ -36,14 +36,21 @@ type memory struct {
 	feed      feed
 	// storeFailing is set from a failed write until the next that succeeds.
 	storeFailing bool
+	status       store.Standing
+	// revision is the last of a shared database that memory has taken in, and inTurn is
+	// set while this gateway is making the next.
+	revision int64
+	inTurn   bool
 }
 
 // An attempt is a refusal that changed nothing, kept for the operator to see.
 type attempt struct {
 	api.Attempt
-	pool string
-	// inconclusive is set if the node was told to come back, not turned away.
-	inconclusive bool
+	Pool string `json:"pool"`
+	// Inconclusive is set if the node was told to come back, not turned away.
+	Inconclusive bool `json:"inconclusive,omitempty"`
+	// Report is kept if the evidence failed, for plans of policies.
+	Report *verifiers.Report `json:"report,omitempty"`
 	// evidence is kept if collateral was missing, to tell what is needed.
 	evidence *verifiers.Evidence
 }
@@ -53,17 +60,21 @@ type backlog struct {
 	nodes, secrets []string
 	models         []weights.Ref
 	events         []store.Event
+	notes          []store.Note
 	policy         bool
+	// keys is set if the database may hold a rotation that memory does not.
+	keys bool
 }
 
 func (b backlog) empty() bool {
-	return len(b.nodes)+len(b.secrets)+len(b.models)+len(b.events) == 0 && !b.policy
+	return len(b.nodes)+len(b.secrets)+len(b.models)+len(b.events)+len(b.notes) == 0 && !b.policy && !b.keys
 }
 
 func newMemory(state store.State) memory {
 	m := memory{
 		secrets: map[string]store.Secret{}, nodes: map[string]*store.Node{}, keyHolders: map[string]string{}, owners: map[string]string{},
 		spent: map[string]time.Time{}, attempts: map[string]attempt{}, feed: newFeed(), models: map[weights.Ref]*store.Model{},
+		status: *state.Standing, revision: state.Revision,
 	}
 	for _, model := range state.Models {
 		m.putModel(model)
@@ -107,6 +118,12 @@ func (m *memory) index(name string, n *store.Node) {
 	for _, id := range exclusive(n.Hardware) {
 		m.owners[id] = name
 	}
+}
+
+// putSecret never undoes a revocation, which may not have been written yet.
+func (m *memory) putSecret(s store.Secret) {
+	s.Revoked = s.Revoked || m.secrets[s.ID].Revoked
+	m.secrets[s.ID] = s
 }
 
 // putNow replaces a node ahead of the database, as a denial must.

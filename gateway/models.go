@@ -98,7 +98,7 @@ func (g *Gateway) RegisterModel(ctx context.Context, admin Admin, req api.ModelR
 			m.Parent = &weights.Parent{Ref: parent.Ref, Digest: parent.Digest}
 		}
 		m.Ref, m.CreatedAt = weights.Ref{Name: req.Name, Version: len(g.versions(req.Name)) + 1}, g.now().UTC()
-		m.WrappedKey, err = g.keys.Wrap(key, wrapLabel(m.Version))
+		m.WrappedKey, err = g.keys().Wrap(key, wrapLabel(m.Version))
 		c.Models, c.Events = []*store.Model{m}, []store.Event{g.modelEvent(eventModelRegistered, m, "", admin.id)}
 		return err
 	}, nil)
@@ -170,7 +170,12 @@ func (g *Gateway) RevokeModel(ctx context.Context, admin Admin, ref weights.Ref)
 	return revoked, g.flushRevocation(ctx)
 }
 
+// putModel never undoes a revocation, which may not have been written yet.
 func (m *memory) putModel(model *store.Model) {
+	if old := m.models[model.Ref]; old != nil && old.ID == model.ID && model.RevokedAt.IsZero() && !old.RevokedAt.IsZero() {
+		model = new(*model)
+		model.RevokedAt = old.RevokedAt
+	}
 	m.models[model.Ref] = model
 	if !model.RevokedAt.IsZero() && !slices.Contains(m.revokedModels, model.ID) {
 		m.revokedModels = append(slices.Clip(m.revokedModels), model.ID)

@@ -2,7 +2,6 @@ package gateway
 
 import (
 	"context"
-	"maps"
 	"slices"
 
 	"github.com/attestgate/attestgate/gateway/api"
@@ -22,8 +21,8 @@ func (g *Gateway) describe(name string) (api.Node, bool) {
 		node.Attempt = &a.Attempt
 	}
 	if n == nil {
-		node.NodeHealth = api.NodeHealth{Name: name, Pool: a.pool, State: api.Denied, Reason: a.Code, Simulated: g.Simulated()}
-		if a.inconclusive {
+		node.NodeHealth = api.NodeHealth{Name: name, Pool: a.Pool, State: api.Denied, Reason: a.Code, Simulated: g.Simulated()}
+		if a.Inconclusive {
 			node.State = api.Pending
 		}
 		return node, attempted
@@ -46,10 +45,8 @@ func (g *Gateway) Nodes() []api.Node {
 	g.catchUp()
 	g.mu.RLock()
 	defer g.mu.RUnlock()
-	names := slices.AppendSeq(slices.Collect(maps.Keys(g.nodes)), maps.Keys(g.attempts))
-	slices.Sort(names)
 	nodes := []api.Node{}
-	for _, name := range slices.Compact(names) {
+	for _, name := range g.names() {
 		node, _ := g.describe(name)
 		nodes = append(nodes, node)
 	}
@@ -57,21 +54,26 @@ func (g *Gateway) Nodes() []api.Node {
 }
 
 // Node returns one node with its claims and, if the database answers, its
-// history. The claims are those that wait for approval, if any do.
+// history. The claims are those that wait for approval or were refused, if any.
 func (g *Gateway) Node(ctx context.Context, name string) (api.Node, error) {
 	g.catchUp()
 	g.mu.RLock()
 	node, ok := g.describe(name)
-	n := g.nodes[name]
+	n, refusal, rules := g.nodes[name], g.attempts[name].Report, g.policy
 	g.mu.RUnlock()
 	if !ok {
 		return node, errNoNode(name)
 	}
 	if n != nil && n.Candidate != nil {
 		node.Devices = n.Candidate.Devices
+	} else if n != nil && n.Denial != nil && n.Denial.Report != nil {
+		node.Devices = n.Denial.Report.Devices
 	} else if n != nil && n.Pass != nil {
 		node.Devices, node.Warnings = n.Pass.Devices, n.Pass.Warnings
+	} else if refusal != nil {
+		node.Devices = refusal.Devices
 	}
+	node.Comparisons = rules.Compare(node.Pool, node.Devices)
 	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
 	defer cancel()
 	events, err := g.store.Events(ctx, name, historyLength)
@@ -142,6 +144,6 @@ func (g *Gateway) RemoveNode(ctx context.Context, admin Admin, name string, lift
 		}
 		c.Removed, c.Events = []string{name}, []store.Event{g.event(eventRemoved, name, admin.id)}
 		return nil
-	}, func() { delete(g.attempts, name) })
+	}, func() { g.forgetAttempt(name) })
 	return node, err
 }

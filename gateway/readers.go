@@ -66,7 +66,7 @@ func (g *Gateway) AddReader(ctx context.Context, admin Admin, req api.ReaderRequ
 		ID: strings.ToLower(rand.Text()[:12]), Role: store.Reader, Name: req.Name, Jurisdiction: req.Jurisdiction,
 		CreatedAt: now, ExpiresAt: now.Add(cmp.Or(time.Duration(req.TTL)*time.Second, defaultReaderTTL)),
 	}
-	der, err := g.keys.Reader(record.ID, record.Name, csr.PublicKey, now, record.ExpiresAt)
+	der, err := g.keys().Reader(record.ID, record.Name, csr.PublicKey, now, record.ExpiresAt)
 	if err != nil {
 		return issued, err
 	}
@@ -87,8 +87,8 @@ func (g *Gateway) AddReader(ctx context.Context, admin Admin, req api.ReaderRequ
 		warnings = append(warnings, "the gateway's ledger.follow_listen is not set, so no reader can connect")
 	}
 	return api.IssuedReader{
-		Reader: describeReader(record), Certificate: string(certificatePEM(der)), CA: string(certificatePEM(g.keys.GatewayCA().Raw)),
-		LedgerKey: g.keys.Ledger.String(), Warnings: warnings,
+		Reader: describeReader(record), Certificate: string(certificatePEM(der)), CA: string(bundle(g.keys().GatewayCAs())),
+		LedgerKey: strings.TrimSpace(g.keys().Ledger.Lines()), Warnings: warnings,
 	}, nil
 }
 
@@ -125,14 +125,25 @@ func (g *Gateway) RevokeReader(ctx context.Context, admin Admin, id string) (api
 // FollowTLS returns the settings with which to serve readers.
 func (g *Gateway) FollowTLS() *tls.Config {
 	config := g.TLS()
-	config.MinVersion, config.ClientAuth, config.ClientCAs = tls.VersionTLS13, tls.RequireAndVerifyClientCert, x509.NewCertPool()
-	config.ClientCAs.AddCert(g.keys.GatewayCA())
+	config.MinVersion, config.ClientAuth, config.NextProtos = tls.VersionTLS13, tls.RequireAndVerifyClientCert, []string{"h2"}
+	base := config.Clone()
+	config.GetConfigForClient = func(*tls.ClientHelloInfo) (*tls.Config, error) {
+		current := base.Clone()
+		current.ClientCAs = x509.NewCertPool()
+		for _, ca := range g.keys().GatewayCAs() {
+			current.ClientCAs.AddCert(ca)
+		}
+		return current, nil
+	}
 	return config
 }
 
 // reader returns the record of a certificate that is good at this moment, and the
 // policy in force.
 func (g *Gateway) reader(certificate *x509.Certificate) (store.Secret, *policy.Policy, error) {
+	if err := g.Unconfirmed(); err != nil {
+		return store.Secret{}, nil, err
+	}
 	hash := sha256.Sum256(certificate.Raw)
 	g.mu.RLock()
 	defer g.mu.RUnlock()

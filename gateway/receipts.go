@@ -154,7 +154,13 @@ func (g *Gateway) findSigner(ctx context.Context, key *ecdsa.PublicKey, entitlem
 	if err != nil {
 		return batchSigner{}, err
 	}
-	e, err := token.PastEntitlement(ctx, g.KeySet(), entitlement)
+	e, err := token.PastEntitlement(ctx, g.keys().PastTokenKeys(), entitlement)
+	if err != nil && g.store.Shared() { // the refusal is final, and the key may be another replica's newest
+		if !g.Freshen(ctx) {
+			return batchSigner{}, errStore()
+		}
+		e, err = token.PastEntitlement(ctx, g.keys().PastTokenKeys(), entitlement)
+	}
 	if err != nil {
 		return batchSigner{}, api.Refuse(api.NotEntitledBatch, "the batch's entitlement is not this gateway's: %.200v", err)
 	}

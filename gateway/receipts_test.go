@@ -59,7 +59,7 @@ func TestBadBatchesAreRefusedAndTheRestKept(t *testing.T) {
 	unlogged := variant(func(s *scribe) {
 		var err error
 		s.machine = s.rebooted()
-		s.token, err = r.signer.Entitlement(token.Entitlement{Subject: "a", Confirmation: token.Confirmation{Thumbprint: s.caller.Thumbprint}})
+		s.token, err = r.keys().Signer(r.Now()).Entitlement(token.Entitlement{Subject: "a", Confirmation: token.Confirmation{Thumbprint: s.caller.Thumbprint}})
 		check(t, err)
 	})
 	equal(t, "refusals", r.upload(

@@ -52,26 +52,45 @@ func errStore() *api.Problem {
 }
 
 // update makes one change durable and only then visible. The function decide
-// fills in the change with g.mu held, and no other change comes between; it may
-// also deny nodes with putNow. The function applied, if not nil, runs with g.mu
+// fills in the change with g.mu held, and no other change comes between, at any
+// replica; it may also deny nodes with putNow. The function applied, if not nil, runs with g.mu
 // held as the change becomes visible.
 //
 // A crash after the write leaves a change that was never answered. That is safe
 // for each kind: the node or the admin asks again.
 func (g *Gateway) update(ctx context.Context, decide func(*store.Change) error, applied func()) error {
-	turn, cancel := context.WithTimeout(ctx, writeTimeout)
+	wait, cancel := context.WithTimeout(ctx, writeTimeout)
 	defer cancel()
 	select {
 	case g.writing <- struct{}{}:
 		defer func() { <-g.writing }()
-	case <-turn.Done():
+	case <-wait.Done():
 		return errStore()
 	}
+	g.mu.RLock()
+	idle := decide == nil && g.unwritten.empty()
+	g.mu.RUnlock()
+	if idle {
+		return nil
+	}
+	// A caller that hangs up must not leave it unknown whether the write landed.
+	write, cancel := context.WithTimeout(context.WithoutCancel(ctx), writeTimeout)
+	defer cancel()
+	turn, err := g.takeTurn(write)
+	if err != nil {
+		g.mu.Lock()
+		defer g.mu.Unlock()
+		return g.writeFailed(err)
+	}
+	defer turn.Close()
 
 	var change store.Change
+	var refusal error
 	before := map[string]*store.Node{}
 	g.mu.Lock()
-	refusal := decide(&change)
+	if decide != nil {
+		refusal = decide(&change)
+	}
 	if refusal != nil {
 		change = store.Change{}
 	}
@@ -85,31 +104,24 @@ func (g *Gateway) update(ctx context.Context, decide func(*store.Change) error, 
 	taken := g.unwritten
 	g.unwritten = backlog{}
 	whole := g.withBacklog(change, taken)
-	g.mu.Unlock()
 	if len(before)+len(whole.Events) == 0 && taken.empty() {
+		g.endTurn(turn, false)
+		g.mu.Unlock()
 		return refusal // there is nothing to write, and so nothing to apply
 	}
+	g.mu.Unlock()
 
-	// A caller that hangs up must not leave it unknown whether the write landed.
-	write, cancel := context.WithTimeout(context.WithoutCancel(ctx), writeTimeout)
-	defer cancel()
-	err := g.writer.Commit(write, whole)
+	whole.Turn = turn
+	err = g.writer.Commit(write, whole)
 
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if err != nil {
+	if g.endTurn(turn, err == nil); err != nil {
 		g.requeue(taken, change, before)
 		if errors.Is(err, store.ErrSpent) {
 			return errChallengeUsed()
 		}
-		if !g.storeFailing {
-			g.log.Error("writing to the database failed", "error", err)
-		}
-		g.storeFailing = true
-		if refusal != nil {
-			return refusal
-		}
-		return errStore()
+		return cmp.Or(refusal, g.writeFailed(err))
 	}
 	g.storeFailing = false
 	if refusal != nil {
@@ -124,6 +136,15 @@ func (g *Gateway) update(ctx context.Context, decide func(*store.Change) error, 
 		applied()
 	}
 	return nil
+}
+
+// writeFailed logs the first of a run of failures. The caller holds g.mu.
+func (g *Gateway) writeFailed(err error) error {
+	if !g.storeFailing {
+		g.log.Error("writing to the database failed", "error", err)
+	}
+	g.storeFailing = true
+	return errStore()
 }
 
 // overtaken returns an error if a denial, a hold or a ban came while a change was
@@ -156,14 +177,14 @@ func (g *Gateway) withBacklog(change store.Change, b backlog) store.Change {
 		behind.Secrets = append(behind.Secrets, g.secrets[id])
 	}
 	for _, ref := range b.models {
-		change.Models = append(slices.Clip(change.Models), g.models[ref])
+		behind.Models = append(behind.Models, g.models[ref])
 	}
 	change.Nodes, change.Removed = append(behind.Nodes, change.Nodes...), append(behind.Removed, change.Removed...)
 	change.Secrets, change.Events = append(behind.Secrets, change.Secrets...), slices.Concat(b.events, change.Events)
 	if b.policy && change.Policy == "" {
 		change.Policy = cmp.Or(g.policy.Text(), emptyPolicy)
 	}
-	change.Now = g.now()
+	change.Models, change.Notes, change.Now = append(behind.Models, change.Models...), b.notes, g.now()
 	return change
 }
 
@@ -179,6 +200,8 @@ func (g *Gateway) requeue(taken backlog, change store.Change, touched map[string
 		models:  slices.Concat(taken.models, g.unwritten.models),
 		events:  slices.Concat(taken.events, g.unwritten.events),
 		policy:  taken.policy || g.unwritten.policy || change.Policy != "",
+		notes:   g.unwritten.notes,
+		keys:    g.unwritten.keys || change.Keyring != nil && !g.store.Shared(),
 	}
 }
 
@@ -190,7 +213,10 @@ func (g *Gateway) apply(change store.Change) {
 		g.put(name, nil)
 	}
 	for _, s := range change.Secrets {
-		g.secrets[s.ID] = s
+		g.putSecret(s)
+	}
+	if change.Standing != nil {
+		g.status = *change.Standing
 	}
 	for _, m := range change.Models {
 		g.putModel(m)
@@ -198,9 +224,7 @@ func (g *Gateway) apply(change store.Change) {
 }
 
 // flush writes the backlog.
-func (g *Gateway) flush(ctx context.Context) error {
-	return g.update(ctx, func(*store.Change) error { return nil }, nil)
-}
+func (g *Gateway) flush(ctx context.Context) error { return g.update(ctx, nil, nil) }
 
 // recordBacklog keeps trying to write what the database has missed.
 func (g *Gateway) recordBacklog(ctx context.Context) {

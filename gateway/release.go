@@ -10,6 +10,7 @@ import (
 	"slices"
 
 	"github.com/attestgate/attestgate/gateway/api"
+	"github.com/attestgate/attestgate/gateway/keys"
 	"github.com/attestgate/attestgate/gateway/store"
 	"github.com/attestgate/attestgate/gateway/token"
 	"github.com/attestgate/attestgate/gateway/weights"
@@ -51,13 +52,14 @@ func (g *Gateway) mayHave(e *token.Entitlement, ref weights.Ref) (*store.Node, *
 func (g *Gateway) ReleaseKey(ctx context.Context, e *token.Entitlement, ref weights.Ref) (api.Release, error) {
 	var n *store.Node
 	var m *store.Model
+	var held *keys.Keys // those that wrapped m
 	var overtaken error
 	err := g.update(ctx, func(c *store.Change) (err error) {
 		if n, m, err = g.mayHave(e, ref); err != nil {
 			return err
 		}
 		event := g.modelEvent(eventKeyReleased, m, n.Name, "")
-		event.Subject = n.Key
+		event.Subject, held = n.Key, g.keys()
 		c.Events = []store.Event{event}
 		return nil
 	}, func() {
@@ -68,7 +70,7 @@ func (g *Gateway) ReleaseKey(ctx context.Context, e *token.Entitlement, ref weig
 		g.log.Warn("model key refused", "node", e.Subject, "model", fmt.Sprintf("%.80s", ref), "code", api.CodeOf(err))
 		return api.Release{}, err
 	}
-	key, err := g.keys.Unwrap(m.WrappedKey, wrapLabel(m.Version))
+	key, err := held.Unwrap(m.WrappedKey, wrapLabel(m.Version))
 	if err != nil {
 		return api.Release{}, fmt.Errorf("model %s: %w", m.Ref, err)
 	}

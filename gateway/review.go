@@ -59,7 +59,7 @@ func (g *Gateway) review(ctx context.Context, wanted func() bool) {
 	// A change that comes midway shows on only some of the nodes that it hits,
 	// which could be too few for the brake.
 	var changes int64
-	var reports map[*verifiers.Evidence]verifiers.Report
+	var reports map[*store.Packed]verifiers.Report
 	for range maxRounds {
 		changes = r.requested.Load()
 		if reports = g.verifyFleet(ctx); r.requested.Load() == changes {
@@ -75,24 +75,33 @@ func (g *Gateway) review(ctx context.Context, wanted func() bool) {
 	r.done = changes
 }
 
-func (g *Gateway) verifyFleet(ctx context.Context) map[*verifiers.Evidence]verifiers.Report {
+func (g *Gateway) verifyFleet(ctx context.Context) map[*store.Packed]verifiers.Report {
 	g.mu.RLock()
 	nodes := slices.Collect(maps.Values(g.nodes))
 	g.mu.RUnlock()
-	reports := map[*verifiers.Evidence]verifiers.Report{}
+	reports := map[*store.Packed]verifiers.Report{}
 	for _, n := range nodes {
 		if n.Pass != nil && n.Denial == nil && ctx.Err() == nil {
-			reports[n.Pass.Evidence] = g.verifyStored(ctx, n.Pass.Evidence)
+			g.queue.cores <- struct{}{} // in turn with attestations
+			reports[n.Pass.Evidence] = g.verifyStored(ctx, n.Pass.Evidence.Open())
+			<-g.queue.cores
 		}
 	}
 	return reports
 }
 
-// verifyStored verifies evidence whose freshness was checked when it came.
-func (g *Gateway) verifyStored(ctx context.Context, e *verifiers.Evidence) verifiers.Report {
+// storedRequest returns the terms for evidence whose freshness was checked when it came.
+func (g *Gateway) storedRequest() verifiers.Request {
 	req := g.request()
-	req.Patience, req.Grace, req.Activated = certs.Background, g.config.Timers.CollateralGrace, g.activated
-	report := g.suite.Verify(ctx, e, req)
+	req.Patience, req.Grace = certs.Background, g.config.Timers.CollateralGrace
+	req.Activated = func(ekID string, akName, secret []byte) bool {
+		return g.keys().WasMAC(secret, activationPurpose, []byte(ekID), akName)
+	}
+	return req
+}
+
+func (g *Gateway) verifyStored(ctx context.Context, e *verifiers.Evidence) verifiers.Report {
+	report := g.suite.Verify(ctx, e, g.storedRequest())
 	report.Warnings = nil
 	return report
 }
@@ -118,7 +127,7 @@ func (g *Gateway) reviewCause(ctx context.Context, a *admission) {
 	if n == nil {
 		return
 	}
-	stored := g.verifyStored(ctx, n.Pass.Evidence)
+	stored := g.verifyStored(ctx, n.Pass.Evidence.Open())
 	g.mu.RLock()
 	outside := among(reasons, g.policy.DecideNode(n.Pool, stored, g.now()).Reasons)
 	g.mu.RUnlock()
@@ -149,7 +158,7 @@ func (g *Gateway) reviewPass(ctx context.Context, a *admission) {
 		}
 		if permanent(verdict.Reasons) || a.leased == nil || !unchanged(a.leased, a.report) {
 			// The brake is not for these, nor for a node that is new or has changed.
-			g.deny(n, store.Denial{Reasons: verdict.Reasons}, &a.record)
+			g.deny(n, store.Denial{Reasons: verdict.Reasons, Report: keptReport(report)}, &a.record)
 			return false
 		}
 		return n.Hold == nil

@@ -87,6 +87,8 @@ type site struct {
 	world
 	mirror string
 	root   string // holds the data folders
+	// database, if set, is the URL of a PostgreSQL database for the site's one gateway.
+	database string
 
 	callsMu sync.Mutex
 	calls   []call
@@ -144,7 +146,7 @@ func (s *site) newRig(t tester, changes ...func(*Config)) *rig {
 	var err error
 	r.dir, err = os.MkdirTemp(s.root, "")
 	check(t, err)
-	check(t, Init(t.Context(), r.dir, Setup{URL: "https://127.0.0.1:8443", Mirror: s.mirror, SimulationRoots: s.vendors.Roots()}))
+	check(t, Init(t.Context(), r.dir, Setup{URL: "https://127.0.0.1:8443", Database: s.database, Mirror: s.mirror, SimulationRoots: s.vendors.Roots()}))
 	r.settings, err = LoadConfig(filepath.Join(r.dir, ConfigFile))
 	check(t, err)
 

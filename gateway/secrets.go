@@ -25,35 +25,17 @@ const (
 // newSecret gives a record its id and hash, and returns it with the text that
 // its holder presents.
 func newSecret(k *keys.Keys, record store.Secret) (store.Secret, string) {
-	secret := api.Secret{ID: strings.ToLower(rand.Text()[:12]), Value: strings.ToLower(rand.Text()), CA: certs.Fingerprint(k.GatewayCA()), Pool: record.Pool}
+	secret := api.Secret{ID: strings.ToLower(rand.Text()[:12]), Value: strings.ToLower(rand.Text()), CA: certs.Fingerprint(k.GatewayCAs()[0]), Pool: record.Pool}
 	hash := sha256.Sum256([]byte(secret.Text()))
 	record.ID, record.Hash = secret.ID, hash[:]
 	return record, secret.Text()
 }
 
-// secret returns the record of a presented secret with a role. The caller holds
-// g.mu.
-func (g *Gateway) secret(text string, role store.Role) (store.Secret, bool) {
+// secret returns the record of a presented secret. The caller holds g.mu.
+func (g *Gateway) secret(text string) (store.Secret, bool) {
 	parsed, err := api.ParseSecret(text)
 	record, hash := g.secrets[parsed.ID], sha256.Sum256([]byte(parsed.Text()))
-	return record, err == nil && record.Role == role && subtle.ConstantTimeCompare(hash[:], record.Hash) == 1
-}
-
-// An Admin is a caller whose credential has been checked.
-type Admin struct{ id string }
-
-// ID returns the id of the admin's credential.
-func (a Admin) ID() string { return a.id }
-
-// Authenticate checks an admin credential.
-func (g *Gateway) Authenticate(credential string) (Admin, error) {
-	g.mu.RLock()
-	defer g.mu.RUnlock()
-	record, ok := g.secret(credential, store.Admin)
-	if !ok || record.Revoked {
-		return Admin{}, api.Refuse(api.CredentialInvalid, "this route needs \"Authorization: Bearer\" with this gateway's admin credential")
-	}
-	return Admin{record.ID}, nil
+	return record, err == nil && subtle.ConstantTimeCompare(hash[:], record.Hash) == 1
 }
 
 func describeToken(s store.Secret) api.JoinToken {
@@ -75,7 +57,7 @@ func (g *Gateway) CreateJoinToken(ctx context.Context, admin Admin, req api.Join
 			return api.Refuse(api.BadRequest, "pool %q is declared, so each of its join tokens must name one node", req.Pool)
 		}
 		now := g.now().UTC()
-		record, text := newSecret(g.keys, store.Secret{
+		record, text := newSecret(g.keys(), store.Secret{
 			Role: store.Join, Pool: req.Pool, Node: req.Node, AutoApprove: req.AutoApprove,
 			CreatedAt: now, ExpiresAt: now.Add(cmp.Or(time.Duration(req.TTL)*time.Second, defaultTokenTTL)),
 		})

@@ -32,7 +32,8 @@ func demo(t *testing.T) rig.Program {
 
 func TestDemo(t *testing.T) {
 	mentions(t, run(t, demo(t), 0, "demo").Stdout,
-		"SEV-SNP, TPM, 8 H100s, 4 NVSwitches", "TDX", "pending", "admitted", `"jkt"`, `"simulated":true`, "measurement_mismatch", "gpu3", "denied")
+		"SEV-SNP, TPM, 8 H100s, 4 NVSwitches", "TDX", "pending", "admitted", `"jkt"`, `"simulated":true`, "measurement_mismatch", "gpu3", "denied",
+		"streams have a receipt", "would evict gpu-1")
 }
 
 func TestDemoAsJSON(t *testing.T) {

@@ -54,7 +54,11 @@ func (f *testFarm) tls(t *testing.T) *tls.Config {
 	return &tls.Config{InsecureSkipVerify: true, VerifyConnection: func(s tls.ConnectionState) error {
 		// Some tests outlast a lease on purpose.
 		leaf := s.PeerCertificates[0]
-		_, err := leaf.Verify(x509.VerifyOptions{Roots: roots, CurrentTime: leaf.NotAfter})
+		links := x509.NewCertPool()
+		for _, c := range s.PeerCertificates[1:] {
+			links.AddCert(c)
+		}
+		_, err := leaf.Verify(x509.VerifyOptions{Roots: roots, Intermediates: links, CurrentTime: leaf.NotAfter})
 		return err
 	}}
 }

@@ -162,7 +162,7 @@ func TestBrakeCommands(t *testing.T) {
 	f := newFarm(t, "")
 	first, second := f.node(t, "gpu-1"), f.node(t, "gpu-2")
 	check(t, os.WriteFile(f.Path("strict.yaml"), []byte(strings.Replace(f.Policy(), "count: 1", "count: 2", 1)), 0o600))
-	mentions(t, f.run(t, 0, "policy", "apply", "strict.yaml").Stdout, "held by the brake: gpu-1, gpu-2")
+	mentions(t, f.run(t, 0, "policy", "apply", "strict.yaml", "--yes").Stdout, "held by the brake: gpu-1, gpu-2")
 	testenv.Eventually(t, "the node learns of the hold", func() bool { return first.Status(t.Context()).Reason == api.EvictionHeld })
 	check(t, f.complete(t, "https://"+first.Address))
 	mentions(t, f.run(t, 0, "brake", "show").Stdout, "h100-eu", "gpu-1 gpu-2")

@@ -54,7 +54,7 @@ func (s *site) run(t *testing.T, status int, args ...string) rig.Result {
 
 // agent returns the arguments that run the agent of node edge-1.
 func (s *site) agent(stateDir string, more ...string) []string {
-	return append([]string{"agent", "--gateway", s.url, "--join-token-file", "join.token", "--name", "edge-1", "--tpm", s.tpm.Socket, "--state-dir", stateDir}, more...)
+	return append([]string{"agent", "--gateway", s.url, "--join-token-file", "join.token", "--name", "edge-1", "--tpm", s.tpm.Socket, "--state-dir", stateDir, "--spool-dir", stateDir + "-spool"}, more...)
 }
 
 func (s *site) node(t *testing.T) api.Node {

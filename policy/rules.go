@@ -69,7 +69,13 @@ func (j *judgement) rules(p *pool) {
 	}
 	for _, r := range p.Rules {
 		value, _, err := r.program.Eval(variables)
-		if err != nil {
+		if r.Warn && (err != nil || value != types.True) {
+			message := fmt.Sprintf("rule %q is false: %s", r.Name, r.Expr)
+			if err != nil {
+				message = fmt.Sprintf("rule %q could not be evaluated: %v", r.Name, err)
+			}
+			j.Warnings = append(j.Warnings, verifiers.Finding{Code: verifiers.RuleWarned, Message: message})
+		} else if err != nil {
 			j.fail(verifiers.PolicyError, "", "rule %q could not be evaluated: %v", r.Name, err)
 		} else if value != types.True {
 			j.fail(verifiers.RuleFailed, "", "rule %q is false: %s", r.Name, r.Expr)

@@ -91,8 +91,10 @@ type image struct {
 }
 
 type rule struct {
-	Name    string `yaml:"name"`
-	Expr    string `yaml:"expr"`
+	Name string `yaml:"name"`
+	Expr string `yaml:"expr"`
+	// Warn makes the rule refuse no one.
+	Warn    bool `yaml:"warn"`
 	program cel.Program
 }
 

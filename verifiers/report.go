@@ -55,6 +55,7 @@ const (
 	SoftwareUnchecked   Code = "software_unchecked"
 	LogMismatch         Code = "log_mismatch"
 	CollateralInGrace   Code = "collateral_in_grace"
+	RuleWarned          Code = "rule_warned"
 
 	FileSkipped Code = "file_skipped"
 	Simulated   Code = "simulated"

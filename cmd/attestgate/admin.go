@@ -2,7 +2,9 @@ package main
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
+	"io/fs"
 	"net"
 	"os"
 	"path/filepath"
@@ -23,14 +25,32 @@ func gatewayFlag(cmd *cobra.Command) *string {
 	return cmd.Flags().String("gateway", os.Getenv("ATTESTGATE_GATEWAY"), "the gateway's `URL` (or $ATTESTGATE_GATEWAY)")
 }
 
+func loadConfig(data string) (gateway.Config, error) {
+	config, err := gateway.LoadConfig(filepath.Join(data, gateway.ConfigFile))
+	if errors.Is(err, fs.ErrNotExist) {
+		err = fmt.Errorf("%w, so that is no data folder", err)
+	}
+	return config, err
+}
+
+// adminOptions are the flags that lead to a running gateway.
+type adminOptions struct{ data, address, credentialFile *string }
+
+func adminFlags(cmd *cobra.Command) adminOptions {
+	return adminOptions{dataFlag(cmd), gatewayFlag(cmd), cmd.Flags().String("credential-file", os.Getenv("ATTESTGATE_CREDENTIAL_FILE"),
+		"the credential's `FILE` (or $ATTESTGATE_CREDENTIAL_FILE); with --gateway, no data folder is needed")}
+}
+
+func (o adminOptions) connect() (*api.Client, error) {
+	return connect(*o.data, *o.address, *o.credentialFile)
+}
+
 // adminCommand completes a command that calls a running gateway and prints the
 // result, as JSON or with show.
 func adminCommand[T any](cmd *cobra.Command, call func(*api.Client, []string) (T, error), show func(T)) *cobra.Command {
-	data, address, asJSON := dataFlag(cmd), gatewayFlag(cmd), jsonFlag(cmd)
-	credentialFile := cmd.Flags().String("credential-file", os.Getenv("ATTESTGATE_CREDENTIAL_FILE"),
-		"the admin credential's `FILE` (or $ATTESTGATE_CREDENTIAL_FILE); with --gateway, no data folder is needed")
+	flags, asJSON := adminFlags(cmd), jsonFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		client, err := connect(*data, *address, *credentialFile)
+		client, err := flags.connect()
 		if err != nil {
 			return err
 		}

@@ -14,6 +14,7 @@ import (
 
 	"github.com/attestgate/attestgate/gateway/agent"
 	"github.com/attestgate/attestgate/gateway/agent/local"
+	"github.com/attestgate/attestgate/gateway/agent/monitor"
 	"github.com/attestgate/attestgate/gateway/agent/workload"
 	"github.com/attestgate/attestgate/gateway/api"
 	"github.com/attestgate/attestgate/verifiers/input"
@@ -24,7 +25,7 @@ import (
 type agentOptions struct {
 	config                                  agent.Config
 	gateways                                []string
-	tokenFile, simulator                    string
+	tokenFile, simulator, metricsListen     string
 	devices                                 *deviceOptions
 	proxy                                   *proxyOptions
 	spool                                   *spoolOptions
@@ -74,6 +75,7 @@ the node waits for approval or a vendor.`,
 	f.StringVar(&o.config.WorkloadGroup, "workload-group", "", "let this `GROUP` use the state folder and its socket (default only the agent's user)")
 	f.BoolVar(&o.config.Observe, "observe", false, "report what would be refused, but refuse nothing and never stop the GPUs")
 	f.StringVar(&o.simulator, "simulator", "", "take simulated devices from this `URL`, for a simulated gateway")
+	f.StringVar(&o.metricsListen, "metrics-listen", "", "answer /metrics, /livez and /readyz at this `ADDRESS`, without TLS")
 	f.BoolVar(&o.once, "once", false, "attest once, print the outcome and exit")
 	f.BoolVar(&o.measure, "measure", false, "measure the configuration of an agent that only attests; any other always does")
 	f.BoolVar(&o.printMeasurement, "print-measurement", false, "print the values to pin for these flags and this engine, and exit")
@@ -169,6 +171,17 @@ func (o *agentOptions) run(ctx context.Context, admitted *agent.Agent) (err erro
 		background.Go(func() {
 			if err := local.Serve(attesting, a, witness, socket); err != nil {
 				o.config.Log.Error("the agent's socket failed", "error", err)
+			}
+		})
+	}
+	if o.metricsListen != "" {
+		l, err := listenTCP(ctx, o.metricsListen)
+		if err != nil {
+			return failed(fmt.Errorf("--metrics-listen: %w", err))
+		}
+		background.Go(func() {
+			if err := monitor.Serve(attesting, l, a, o.proxy.opened); err != nil {
+				o.config.Log.Error("the agent's metrics failed", "error", err)
 			}
 		})
 	}

@@ -31,9 +31,9 @@ func demoCommand() *cobra.Command {
 		Short: "Run a gateway and simulated nodes, with no hardware or set-up",
 		Long: `Run a real gateway on loopback with simulated nodes and vendors, and show
 admissions, an entitlement, a tampered node being refused, an outage that drops
-nothing, a model's key being released, and an audit of receipts. It needs no
-hardware and no network, leaves nothing behind, and exits 0 only if every step
-did what it should.`,
+nothing, a model's key being released, an audit of receipts, and the plan of a policy.
+It needs no hardware and no network, leaves nothing behind, and exits 0 only if
+every step did what it should.`,
 		Args: cobra.NoArgs,
 	}
 	keep := cmd.Flags().Bool("keep", false, "leave it running until interrupted, and print commands to try")
@@ -46,7 +46,7 @@ did what it should.`,
 		defer d.fleet.close()
 		ctx, cancel := context.WithTimeout(cmd.Context(), demoTimeout)
 		defer cancel()
-		for _, step := range []func(context.Context) error{d.start, d.admit, d.showEntitlement, d.refuseTampered, d.rideOutOutage, d.releaseModel, d.auditReceipts, d.list} {
+		for _, step := range []func(context.Context) error{d.start, d.admit, d.showEntitlement, d.refuseTampered, d.rideOutOutage, d.releaseModel, d.auditReceipts, d.planRollOut, d.list} {
 			if err := step(ctx); err != nil {
 				return failed(fmt.Errorf("the demo did not go as it should: %w", err))
 			}
@@ -162,7 +162,7 @@ func (d *demo) list(ctx context.Context) (err error) {
 	if d.result.Nodes, err = d.fleet.admin.Nodes(ctx); err != nil {
 		return err
 	}
-	d.say("\n7. Only the tampered node is out:")
+	d.say("\n8. Only the tampered node is out:")
 	printNodes(d.out, d.result.Nodes)
 	if slices.ContainsFunc(d.result.Nodes, func(n api.Node) bool { return n.State.Serving() == (n.Name == d.fleet.nodes[1].name) }) {
 		return errors.New("only the tampered node should be out")
@@ -177,6 +177,11 @@ func (d *demo) keep(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	viewer, err := f.admin.CreateCredential(ctx, api.CredentialRequest{Name: "console", Role: api.ReadOnly})
+	if err != nil {
+		return err
+	}
+	d.say("\nThe console is at %s/ui/, under a CA that your browser does not know. Sign in with:\n%s", f.url, viewer.Credential)
 	curl := "curl --cacert " + shellQuote(filepath.Join(f.data, gateway.CAFile)) + " " + f.url
 	d.say(`
 It keeps running until you press Ctrl-C. In another terminal, try:
@@ -185,6 +190,7 @@ It keeps running until you press Ctrl-C. In another terminal, try:
   %[2]s nodes list
   %[2]s nodes show gpu-2
   %[2]s policy show
+  %[2]s doctor gateway
   %[2]s nodes revoke edge-1
   %[2]s audit export --node gpu-1 --out export.jsonl
   %[2]s audit verify export.jsonl --key "$ATTESTGATE_DATA/ledger.pub" --html report.html

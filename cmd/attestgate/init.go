@@ -10,6 +10,7 @@ import (
 
 	"github.com/attestgate/attestgate/gateway"
 	"github.com/attestgate/attestgate/gateway/api"
+	"github.com/attestgate/attestgate/gateway/store"
 	"github.com/attestgate/attestgate/verifiers/suite"
 )
 
@@ -28,6 +29,8 @@ commented configuration. A folder that holds anything is refused.`,
 	f.StringVar(&setup.URL, "url", "https://localhost:8443", "the `URL` by which nodes will reach the gateway")
 	f.StringVar(&setup.Listen, "listen", "", "the `ADDRESS` to listen on (default the URL's port)")
 	f.StringArrayVar(&setup.TPMTrust, "trust-tpm", nil, "trust the TPM authority or attestation key in this `FILE` (repeatable)")
+	f.StringVar(&setup.Database, "database", "", "the `URL` of an empty PostgreSQL database, for replicas (default SQLite)")
+	module := moduleFlags(cmd)
 	roots := f.StringArray("simulation-roots", nil, "make a simulated gateway that trusts the simulator's roots in this `FILE`")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		if _, err := api.ParseURL(setup.URL); err != nil {
@@ -38,6 +41,13 @@ commented configuration. A folder that holds anything is refused.`,
 		}
 		if _, err := suite.LoadTrust(setup.TPMTrust); err != nil {
 			return fmt.Errorf("--trust-tpm: %w", err)
+		}
+		if err := store.CheckURL(setup.Database); err != nil && f.Changed("database") {
+			return fmt.Errorf("--database: %w", err)
+		}
+		var err error
+		if setup.Module, err = module(); err != nil {
+			return err
 		}
 		anchors, err := suite.LoadTrust(*roots)
 		if err != nil {

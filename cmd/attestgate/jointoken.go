@@ -77,10 +77,6 @@ need another token to rejoin after a reboot.`,
 		Args: oneArgument("the token or its id"),
 	}
 	return adminCommand(cmd, func(c *api.Client, args []string) (*api.JoinToken, error) {
-		id := args[0]
-		if secret, err := api.ParseSecret(id); err == nil {
-			id = secret.ID
-		}
-		return c.RevokeJoinToken(cmd.Context(), id)
+		return c.RevokeJoinToken(cmd.Context(), secretID(args[0]))
 	}, func(t *api.JoinToken) { fmt.Fprintf(cmd.OutOrStdout(), "revoked join token %s\n", t.ID) })
 }

@@ -73,7 +73,8 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	root := group("attestgate", "Admit inference nodes on hardware evidence",
 		demoCommand(), verifyCommand(), collectCommand(), policyCommand(),
 		initCommand(), serveCommand(), joinTokenCommand(), agentCommand(), witnessCommand(), waitCommand(), nodesCommand(), brakeCommand(), ledgerCommand(), auditCommand(),
-		modelCommand(), collateralCommand())
+		modelCommand(), collateralCommand(), keysCommand(), credentialsCommand(), backupCommand(), restoreCommand(), doctorCommand(), versionCommand())
+	root.Version = thisBuild().String()
 	root.Long = `attestgate checks SEV-SNP, TDX, TPM and NVIDIA evidence against a policy, and
 gives the nodes that pass short-lived entitlements.
 

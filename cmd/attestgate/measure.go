@@ -22,7 +22,7 @@ import (
 var unmeasured = []string{
 	"gateway", "join-token-file", "name", "listen", "health-listen", "tpm", "simulator", "device-timeout",
 	"shutdown-delay", "shutdown-timeout", "once", "json", "measure", "print-measurement",
-	"spool-dir", "spool-size",
+	"spool-dir", "spool-size", "metrics-listen",
 }
 
 // measuredSettings returns the agent's configuration, a setting to an entry. Flags

@@ -16,10 +16,10 @@ import (
 )
 
 func policyCommand() *cobra.Command {
-	return group("policy", "Write, check and apply the policy", learnCommand(), checkCommand(), applyCommand(), showPolicyCommand())
+	return group("policy", "Write, check and apply the policy", learnCommand(), checkCommand(), planCommand(), applyCommand(), showPolicyCommand(), historyCommand(), rollbackCommand())
 }
 
-// oneArgument is oneArgument("the policy file") with an error that says what is wanted.
+// oneArgument is cobra.ExactArgs(1) with an error that says what is wanted.
 func oneArgument(what string) cobra.PositionalArgs {
 	return func(cmd *cobra.Command, args []string) error {
 		if len(args) != 1 {
@@ -132,40 +132,4 @@ Exit status: 0 valid, with or without warnings; 1 mistakes; 2 the file cannot be
 		return nil
 	}
 	return cmd
-}
-
-func applyCommand() *cobra.Command {
-	cmd := &cobra.Command{
-		Use:   "apply FILE",
-		Short: "Replace the gateway's policy",
-		Long: `Replace the policy of a running gateway. Every admitted node is judged by the new
-policy at once, and those that it refuses are denied. If they are many, the
-brake holds their eviction; see "attestgate brake".`,
-		Args: oneArgument("the policy file"),
-	}
-	unreviewed := cmd.Flags().Bool("accept-unreviewed", false, "apply pools that are still marked unreviewed")
-	return adminCommand(cmd, func(c *api.Client, args []string) (*api.Policy, error) {
-		p, err := loadPolicy(args[0])
-		if _, invalid := errors.AsType[input.Mistakes](err); invalid {
-			return nil, err
-		} else if err != nil {
-			return nil, misused(err)
-		}
-		return c.ApplyPolicy(cmd.Context(), api.PolicyRequest{Source: p.Text(), AcceptUnreviewed: *unreviewed})
-	}, func(p *api.Policy) {
-		printMistakes(cmd.OutOrStdout(), "warning", p.Warnings)
-		fmt.Fprintf(cmd.OutOrStdout(), "applied policy %.12s; pools: %s\n", p.Digest, orDash(strings.Join(p.Pools, ", ")))
-		if len(p.Evicted) > 0 {
-			fmt.Fprintf(cmd.OutOrStdout(), "denied by it: %s\n", strings.Join(p.Evicted, ", "))
-		}
-		if len(p.Held) > 0 {
-			fmt.Fprintf(cmd.OutOrStdout(), "refused by it, but held by the brake: %s\nto evict them: attestgate brake confirm\n", strings.Join(p.Held, ", "))
-		}
-	})
-}
-
-func showPolicyCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "show", Short: "Print the policy in force", Args: cobra.NoArgs}
-	return adminCommand(cmd, func(c *api.Client, _ []string) (*api.Policy, error) { return c.Policy(cmd.Context()) },
-		func(p *api.Policy) { fmt.Fprint(cmd.OutOrStdout(), p.Source) })
 }

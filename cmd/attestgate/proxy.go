@@ -21,6 +21,8 @@ type proxyOptions struct {
 	listen, healthListen string
 	clientCAFiles        []string
 	clientCAs            []*x509.Certificate
+	// opened is nil until open has made a proxy.
+	opened *proxy.Proxy
 }
 
 func proxyFlags(cmd *cobra.Command) *proxyOptions {
@@ -86,6 +88,7 @@ func (o *proxyOptions) open(ctx context.Context, a *workload.Keeper) (func(conte
 			return nil, failed(errors.Join(fmt.Errorf("--health-listen: %w", err), l.Close()))
 		}
 	}
+	o.opened = p
 	o.config.Log.Info("proxy listening", "address", l.Addr().String(), "upstream", o.config.Upstream, "observe", o.config.Observe)
 	return func(ctx context.Context) error { return p.Serve(ctx, l, health) }, nil
 }

@@ -37,6 +37,7 @@ interrupted. It logs to standard error.`,
 			return err
 		}
 		config.Listen = cmp.Or(*listen, config.Listen)
+		go paceHeap(cmd.Context())
 		log := newLogger(cmd, *asJSON)
 		g, err := gateway.Open(cmd.Context(), *data, config, gateway.Options{Log: log})
 		if err != nil {

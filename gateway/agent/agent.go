@@ -76,6 +76,8 @@ type Agent struct {
 	revokedModels atomic.Pointer[[]string]
 	drift         atomic.Pointer[api.Drift]
 
+	passed, failed atomic.Int64
+
 	mu sync.Mutex
 	// kinds are those that the pool required at the last challenge.
 	kinds []verifiers.Kind
@@ -130,6 +132,13 @@ func (a *Agent) Close() error {
 // Attest gathers fresh evidence and presents it once. A refusal is an
 // [*api.Problem].
 func (a *Agent) Attest(ctx context.Context) (grant *api.Grant, err error) {
+	defer func() {
+		if err == nil {
+			a.passed.Add(1)
+		} else {
+			a.failed.Add(1)
+		}
+	}()
 	if err := a.sendDrift(ctx); err != nil {
 		return nil, err
 	}
@@ -147,6 +156,9 @@ func (a *Agent) Attest(ctx context.Context) (grant *api.Grant, err error) {
 	a.setReady(ctx)
 	return grant, err
 }
+
+// Attestations counts those that have earned a grant, and those that have not.
+func (a *Agent) Attestations() (passed, failed int64) { return a.passed.Load(), a.failed.Load() }
 
 // Renew gets a new entitlement without touching any device.
 func (a *Agent) Renew(ctx context.Context) (*api.Grant, error) {

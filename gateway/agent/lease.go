@@ -152,8 +152,11 @@ func (a *Agent) settle(asked time.Time, grant *api.Grant, err error) error {
 
 // grant fills in a lease that the gateway gave. The caller holds a.mu.
 func (a *Agent) grant(l *lease, grant *api.Grant) error {
-	block, _ := pem.Decode([]byte(grant.Certificate))
-	if block == nil {
+	var chain [][]byte
+	for block, rest := pem.Decode([]byte(grant.Certificate)); block != nil; block, rest = pem.Decode(rest) {
+		chain = append(chain, block.Bytes)
+	}
+	if chain == nil {
 		return errors.New("the gateway's grant has no certificate")
 	}
 	if grant.Entitlement != "" {
@@ -162,7 +165,7 @@ func (a *Agent) grant(l *lease, grant *api.Grant) error {
 			return err
 		}
 	}
-	l.certificate = &tls.Certificate{Certificate: [][]byte{block.Bytes}, PrivateKey: a.keys.signing}
+	l.certificate = &tls.Certificate{Certificate: chain, PrivateKey: a.keys.signing}
 	l.grant, l.pool, l.state, l.reason = grant, grant.Pool, grant.State, grant.Reason
 	life := grant.ExpiresAt.Sub(grant.IssuedAt)
 	l.renewAt, l.expires, l.ends = l.asked.Add(jitter(life/2)), l.asked.Add(life), l.asked.Add(grant.LeaseEndsAt.Sub(grant.IssuedAt))

@@ -7,11 +7,14 @@ import (
 
 // Health is a gateway's own state.
 type Health struct {
-	// Status is "ok", or "degraded" if a breaker is open, a write has failed or
-	// an eviction is on hold.
+	// Status is "ok", or "degraded" if a breaker is open, the database is not ok
+	// or an eviction is on hold.
 	Status    string `json:"status"`
 	Simulated bool   `json:"simulated"`
-	// Database is "ok" or "failing", as of the last write.
+	// Time is on the gateway's clock.
+	Time time.Time `json:"time"`
+	// Database is "ok", "failing" as of the last write or poll, "restored" until that is
+	// confirmed, or "rolled_back".
 	Database string `json:"database"`
 	// Policy is the digest of the policy in force, if there is one.
 	Policy     string           `json:"policy,omitempty"`
@@ -21,7 +24,17 @@ type Health struct {
 	// FirstLease is the lease that would end first if no evidence passed again.
 	FirstLease *FirstLease `json:"first_lease,omitempty"`
 	Holds      []Hold      `json:"holds,omitempty"`
+	// Upcoming lists what will fail nodes that pass now.
+	Upcoming []Notice `json:"upcoming,omitempty"`
 }
+
+// The values of [Health.Database].
+const (
+	DatabaseOK         = "ok"
+	DatabaseFailing    = "failing"
+	DatabaseRestored   = "restored"
+	DatabaseRolledBack = "rolled_back"
+)
 
 // VendorHealth is the state of one vendor service's breaker.
 type VendorHealth struct {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/attestgate/attestgate/gateway/ledger"
 	"github.com/attestgate/attestgate/gateway/ledger/receipt"
+	"github.com/attestgate/attestgate/policy"
 )
 
 // Why a batch is refused, besides [UnknownKey] and [WrongName].
@@ -70,6 +71,15 @@ type ProvenRecord struct {
 	Logged  ledger.Leaf    `json:"logged"`
 	ledger.Record
 	Proof ledger.Proof `json:"proof"`
+}
+
+// A Lineage is the outcome of exporting one request's records and verifying them.
+type Lineage struct {
+	Result policy.Result `json:"result"`
+	// Findings are the reasons, and then the warnings.
+	Findings []string `json:"findings"`
+	// Chains is empty unless the request was split.
+	Chains []receipt.Composite `json:"chains"`
 }
 
 // A Run is one start of an agent under one key.

@@ -75,6 +75,20 @@ paths:
                 type: string
         default:
           $ref: "#/components/responses/Problem"
+  /metrics:
+    get:
+      summary: Prometheus metrics
+      security:
+      - credential: []
+      responses:
+        "200":
+          description: Success
+          content:
+            text/plain:
+              schema:
+                type: string
+        default:
+          $ref: "#/components/responses/Problem"
   /readyz:
     get:
       summary: The gateway is answering
@@ -212,6 +226,74 @@ paths:
                 $ref: "#/components/schemas/Prefetch"
         default:
           $ref: "#/components/responses/Problem"
+  /v1/admin/credentials:
+    get:
+      summary: List the credentials
+      security:
+      - credential: []
+      responses:
+        "200":
+          description: Success
+          content:
+            application/json:
+              schema:
+                items:
+                  $ref: "#/components/schemas/Credential"
+                type: array
+        default:
+          $ref: "#/components/responses/Problem"
+    post:
+      summary: Make a credential
+      security:
+      - credential: []
+      requestBody:
+        content:
+          application/json:
+            schema:
+              $ref: "#/components/schemas/CredentialRequest"
+      responses:
+        "200":
+          description: Success
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Credential"
+        default:
+          $ref: "#/components/responses/Problem"
+  /v1/admin/credentials/{id}/revoke:
+    post:
+      summary: End a credential
+      security:
+      - credential: []
+      parameters:
+      - name: id
+        in: path
+        required: true
+        schema:
+          type: string
+      responses:
+        "200":
+          description: Success
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Credential"
+        default:
+          $ref: "#/components/responses/Problem"
+  /v1/admin/diagnosis:
+    get:
+      summary: Check the gateway's condition
+      security:
+      - credential: []
+      responses:
+        "200":
+          description: Success
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Diagnosis"
+        default:
+          $ref: "#/components/responses/Problem"
   /v1/admin/join-tokens:
     get:
       summary: List the join tokens
@@ -264,6 +346,55 @@ paths:
             application/json:
               schema:
                 $ref: "#/components/schemas/JoinToken"
+        default:
+          $ref: "#/components/responses/Problem"
+  /v1/admin/keys:
+    get:
+      summary: Describe the gateway's keys
+      security:
+      - credential: []
+      responses:
+        "200":
+          description: Success
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Keys"
+        default:
+          $ref: "#/components/responses/Problem"
+  /v1/admin/keys/rotations:
+    post:
+      summary: Replace a key
+      security:
+      - credential: []
+      requestBody:
+        content:
+          application/json:
+            schema:
+              $ref: "#/components/schemas/RotationRequest"
+      responses:
+        "200":
+          description: Success
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Keys"
+        default:
+          $ref: "#/components/responses/Problem"
+  /v1/admin/latency:
+    get:
+      summary: This gateway's attestations of the last half hour
+      security:
+      - credential: []
+      responses:
+        "200":
+          description: Success
+          content:
+            application/json:
+              schema:
+                items:
+                  $ref: "#/components/schemas/Latency"
+                type: array
         default:
           $ref: "#/components/responses/Problem"
   /v1/admin/ledger/archives:
@@ -371,6 +502,26 @@ paths:
             application/json:
               schema:
                 $ref: "#/components/schemas/Receipts"
+        default:
+          $ref: "#/components/responses/Problem"
+  /v1/admin/ledger/receipts/{id}/lineage:
+    get:
+      summary: Verify a request's records, and link its phases
+      security:
+      - credential: []
+      parameters:
+      - name: id
+        in: path
+        required: true
+        schema:
+          type: string
+      responses:
+        "200":
+          description: Success
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Lineage"
         default:
           $ref: "#/components/responses/Problem"
   /v1/admin/ledger/runs:
@@ -623,6 +774,75 @@ paths:
             application/json:
               schema:
                 $ref: "#/components/schemas/Policy"
+        default:
+          $ref: "#/components/responses/Problem"
+  /v1/admin/policy/plans:
+    post:
+      summary: What a policy would do to the fleet
+      security:
+      - credential: []
+      requestBody:
+        content:
+          application/json:
+            schema:
+              $ref: "#/components/schemas/PolicyRequest"
+      responses:
+        "200":
+          description: Success
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Plan"
+        default:
+          $ref: "#/components/responses/Problem"
+  /v1/admin/policy/versions:
+    get:
+      summary: List the policies that were applied
+      security:
+      - credential: []
+      responses:
+        "200":
+          description: Success
+          content:
+            application/json:
+              schema:
+                items:
+                  $ref: "#/components/schemas/PolicyVersion"
+                type: array
+        default:
+          $ref: "#/components/responses/Problem"
+  /v1/admin/policy/versions/{version}:
+    get:
+      summary: One of them, with its text
+      security:
+      - credential: []
+      parameters:
+      - name: version
+        in: path
+        required: true
+        schema:
+          type: string
+      responses:
+        "200":
+          description: Success
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/PolicyVersion"
+        default:
+          $ref: "#/components/responses/Problem"
+  /v1/admin/restore/confirmations:
+    post:
+      summary: Put a restored gateway into service
+      security:
+      - credential: []
+      responses:
+        "200":
+          description: Success
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/Health"
         default:
           $ref: "#/components/responses/Problem"
   /v1/admissions:
@@ -1115,6 +1335,22 @@ components:
       - kind
       - nodes
       description: A Change is one event of the stream at /v1/events.
+    Check:
+      properties:
+        status:
+          type: string
+        topic:
+          type: string
+        finding:
+          type: string
+        remedy:
+          type: string
+      type: object
+      required:
+      - status
+      - topic
+      - finding
+      description: A Check is one finding, and what to do about it.
     Checkpoints:
       properties:
         key:
@@ -1151,6 +1387,10 @@ components:
           type: string
           format: date-time
           description: ExpiresAt is when the newest issue stops being current.
+        signer_ends_at:
+          type: string
+          format: date-time
+          description: SignerEndsAt is when no issue that is held has a valid signer any more.
         fetching:
           type: boolean
           description: Fetching is set while a request for it is queued or in flight.
@@ -1204,6 +1444,48 @@ components:
       required:
       - evicted
       description: A Confirmation lists the nodes that confirming denied.
+    Credential:
+      properties:
+        id:
+          type: string
+        name:
+          type: string
+        role:
+          type: string
+        created_at:
+          type: string
+          format: date-time
+        expires_at:
+          type: string
+          format: date-time
+          description: ExpiresAt is absent for one that was written into a data folder.
+        revoked:
+          type: boolean
+        credential:
+          type: string
+          description: Credential is the secret itself, given only when it is made.
+      type: object
+      required:
+      - id
+      - name
+      - role
+      - created_at
+      - revoked
+      description: A Credential lets a person or a program use the API.
+    CredentialRequest:
+      properties:
+        name:
+          type: string
+        role:
+          type: string
+        ttl_seconds:
+          type: integer
+          description: TTL is how long it lasts, in seconds. The default is 90 days.
+      type: object
+      required:
+      - name
+      - role
+      description: A CredentialRequest asks for a credential.
     DataClass:
       properties:
         name:
@@ -1217,6 +1499,16 @@ components:
       - name
       - pools
       description: A DataClass names a kind of data and the pools that may hold it.
+    Diagnosis:
+      properties:
+        checks:
+          items:
+            $ref: "#/components/schemas/Check"
+          type: array
+      type: object
+      required:
+      - checks
+      description: A Diagnosis is the checks of a gateway or a node.
     Drift:
       properties:
         model:
@@ -1302,7 +1594,7 @@ components:
           description: Entitlement is a JWT, good until ExpiresAt. A draining node gets none.
         certificate:
           type: string
-          description: Certificate is for the signing key, in PEM, good until LeaseEndsAt.
+          description: Certificate is for the signing key, in PEM with any chain, good until LeaseEndsAt.
         issued_at:
           type: string
           format: date-time
@@ -1345,12 +1637,16 @@ components:
       properties:
         status:
           type: string
-          description: Status is "ok", or "degraded" if a breaker is open, a write has failed or an eviction is on hold.
+          description: Status is "ok", or "degraded" if a breaker is open, the database is not ok or an eviction is on hold.
         simulated:
           type: boolean
+        time:
+          type: string
+          format: date-time
+          description: Time is on the gateway's clock.
         database:
           type: string
-          description: Database is "ok" or "failing", as of the last write.
+          description: Database is "ok", "failing" as of the last write or poll, "restored" until that is confirmed, or "rolled_back".
         policy:
           type: string
           description: Policy is the digest of the policy in force, if there is one.
@@ -1371,10 +1667,16 @@ components:
           items:
             $ref: "#/components/schemas/Hold"
           type: array
+        upcoming:
+          items:
+            $ref: "#/components/schemas/Notice"
+          type: array
+          description: Upcoming lists what will fail nodes that pass now.
       type: object
       required:
       - status
       - simulated
+      - time
       - database
       - nodes
       - vendors
@@ -1514,6 +1816,106 @@ components:
       required:
       - pool
       description: A JoinTokenRequest asks for a join token.
+    Key:
+      properties:
+        purpose:
+          type: string
+        id:
+          type: string
+        not_before:
+          type: string
+          format: date-time
+          description: NotBefore is when it comes, or came, into use.
+        status:
+          type: string
+          description: Status is "next", "current", "retired" or "withdrawn".
+      type: object
+      required:
+      - purpose
+      - id
+      - not_before
+      - status
+      description: A Key is one generation of a key.
+    Keys:
+      properties:
+        keys:
+          items:
+            $ref: "#/components/schemas/Key"
+          type: array
+        ca:
+          type: string
+          description: These three are what a data folder's ca.pem, node-ca.pem and ledger.pub should hold.
+        node_ca:
+          type: string
+        ledger_key:
+          type: string
+        root_in_module:
+          type: boolean
+          description: "InModule is set if a PKCS #11 module guards the root key."
+      type: object
+      required:
+      - keys
+      - ca
+      - node_ca
+      - ledger_key
+      - root_in_module
+      description: Keys describes a gateway's keys.
+    Latency:
+      properties:
+        at:
+          type: string
+          format: date-time
+        count:
+          type: integer
+        median_ms:
+          type: number
+        max_ms:
+          type: number
+      type: object
+      required:
+      - at
+      - count
+      - median_ms
+      - max_ms
+      description: Latency sums up the attestations that one gateway answered in ten seconds.
+    Lineage:
+      properties:
+        result:
+          type: string
+        findings:
+          items:
+            type: string
+          type: array
+          description: Findings are the reasons, and then the warnings.
+        chains:
+          items:
+            $ref: "#/components/schemas/receipt.Composite"
+          type: array
+          description: Chains is empty unless the request was split.
+      type: object
+      required:
+      - result
+      - findings
+      - chains
+      description: A Lineage is the outcome of exporting one request's records and verifying them.
+    MassEviction:
+      properties:
+        pool:
+          type: string
+        nodes:
+          type: integer
+        of:
+          type: integer
+        held:
+          type: boolean
+          description: Held is set unless the brake is turned off.
+      type: object
+      required:
+      - pool
+      - nodes
+      - of
+      - held
+      description: A MassEviction is the loss of Nodes out of Of in one pool.
     Model:
       properties:
         name:
@@ -1641,6 +2043,11 @@ components:
           items:
             $ref: "#/components/schemas/verifiers.Device"
           type: array
+        comparisons:
+          items:
+            $ref: "#/components/schemas/policy.Comparison"
+          type: array
+          description: Comparisons set the devices beside the image from which they differ least.
         history:
           items:
             $ref: "#/components/schemas/Event"
@@ -1692,6 +2099,82 @@ components:
       - evidence_age_seconds
       - lease_left_seconds
       description: NodeHealth is a node's standing.
+    Notice:
+      properties:
+        code:
+          type: string
+        at:
+          type: string
+          format: date-time
+          description: At is when, if that is known.
+        pool:
+          type: string
+        nodes:
+          items:
+            type: string
+          type: array
+        detail:
+          type: string
+      type: object
+      required:
+      - code
+      - detail
+      description: A Notice tells of something that will fail nodes which pass now.
+    Plan:
+      properties:
+        digest:
+          type: string
+        admit:
+          items:
+            $ref: "#/components/schemas/PlannedNode"
+          type: array
+          description: Admit lists nodes that are refused or on hold, and that it does not fail. They come in at their next attestation, and new hardware still needs approval.
+        evict:
+          items:
+            $ref: "#/components/schemas/PlannedNode"
+          type: array
+          description: Evict lists nodes that hold a lease and that it fails.
+        warn:
+          items:
+            $ref: "#/components/schemas/PlannedNode"
+          type: array
+          description: Warn lists nodes for which one of its warn-only rules is false.
+        staying:
+          type: integer
+          description: Staying counts the other nodes that hold a lease, and StayingOut the others that it fails.
+        staying_out:
+          type: integer
+        mass:
+          items:
+            $ref: "#/components/schemas/MassEviction"
+          type: array
+          description: Mass lists the pools that would lose enough nodes for the brake.
+      type: object
+      required:
+      - digest
+      - admit
+      - evict
+      - staying
+      - staying_out
+      description: A Plan is what applying a policy would do, going by the claims that nodes last made.
+    PlannedNode:
+      properties:
+        name:
+          type: string
+        pool:
+          type: string
+        image:
+          type: string
+          description: Image is the one that it matches, if any.
+        reasons:
+          items:
+            $ref: "#/components/schemas/verifiers.Finding"
+          type: array
+      type: object
+      required:
+      - name
+      - pool
+      description: A PlannedNode is one node of a Plan.
     Policy:
       properties:
         source:
@@ -1733,6 +2216,29 @@ components:
       required:
       - source
       description: A PolicyRequest replaces the policy.
+    PolicyVersion:
+      properties:
+        version:
+          type: integer
+          description: Version counts from 1.
+        at:
+          type: string
+          format: date-time
+        actor:
+          type: string
+          description: Actor is the id of the credential that applied it.
+        digest:
+          type: string
+        source:
+          type: string
+          description: Source is filled in only when one version is asked for.
+      type: object
+      required:
+      - version
+      - at
+      - actor
+      - digest
+      description: A PolicyVersion is a policy that was applied.
     Prefetch:
       properties:
         missing:
@@ -1931,6 +2437,18 @@ components:
       - manifest
       - key
       description: A Release gives a node what it needs to open a version.
+    RotationRequest:
+      properties:
+        purpose:
+          type: string
+          description: Purpose is "token", "ledger", "gateway-ca", "node-ca", "models" or "challenges".
+        compromised:
+          type: boolean
+          description: Compromised puts a new token key or node CA in use at once, and withdraws the old.
+      type: object
+      required:
+      - purpose
+      description: A RotationRequest replaces a key.
     Run:
       properties:
         node:
@@ -1983,7 +2501,7 @@ components:
         node_ca:
           type: string
           contentEncoding: base64
-          description: NodeCA is the root of other nodes' lease certificates, in DER.
+          description: NodeCA is the roots of other nodes' lease certificates, in DER, one after another.
         data_classes:
           items:
             $ref: "#/components/schemas/DataClass"
@@ -2103,6 +2621,10 @@ components:
           type: string
           format: date-time
           description: ExpiresAt is when the newest issue stops being current.
+        signer_ends_at:
+          type: string
+          format: date-time
+          description: SignerEndsAt is when no issue that is held has a valid signer any more.
         fetching:
           type: boolean
           description: Fetching is set while a request for it is queued or in flight.
@@ -2230,6 +2752,29 @@ components:
         $ref: "#/components/schemas/receipt.Hash"
       type: array
       description: A Proof is an RFC 6962 proof of inclusion or of consistency.
+    policy.Comparison:
+      properties:
+        image:
+          type: string
+        device:
+          type: string
+        field:
+          type: string
+        expected:
+          type: string
+        actual:
+          type: string
+        matches:
+          type: boolean
+      type: object
+      required:
+      - image
+      - device
+      - field
+      - expected
+      - actual
+      - matches
+      description: A Comparison is one value that an image pins, beside a device's claim.
     receipt.Anchor:
       properties:
         chain:
@@ -2290,6 +2835,51 @@ components:
       - entitlement
       - records
       description: A Batch is records under one signature.
+    receipt.Composite:
+      properties:
+        chain:
+          $ref: "#/components/schemas/receipt.Hash"
+        steps:
+          items:
+            $ref: "#/components/schemas/receipt.Step"
+          type: array
+          description: Steps and Links are in the order of the work, whatever the nodes' clocks say.
+        links:
+          items:
+            $ref: "#/components/schemas/receipt.Link"
+          type: array
+        allowed_jurisdictions:
+          items:
+            type: string
+          type: array
+        complete:
+          type: boolean
+          description: Complete means one prefill and one decode that both ended well, unbroken custody between them, and no anchor that contradicts another.
+        digests_matched:
+          type: boolean
+          description: DigestsMatched means that the chain is complete and its custody rests on digests. A complete chain without it rests on handles, or never left its node.
+        attested:
+          type: boolean
+          description: Attested and InJurisdiction are about the steps at hand. An incomplete chain may have had others.
+        in_jurisdiction:
+          type: boolean
+        reasons:
+          items:
+            $ref: "#/components/schemas/receipt.Reason"
+          type: array
+          description: Reasons say why Complete, Attested or InJurisdiction is false.
+      type: object
+      required:
+      - chain
+      - steps
+      - links
+      - allowed_jurisdictions
+      - complete
+      - digests_matched
+      - attested
+      - in_jurisdiction
+      - reasons
+      description: A Composite is the anchors of one request, linked and judged.
     receipt.Counts:
       properties:
         drafted:
@@ -2325,6 +2915,53 @@ components:
       - index
       - path
       description: An Inclusion is one record with the proof that it is in a batch.
+    receipt.Link:
+      properties:
+        from:
+          type: string
+          description: From or To is empty if only a handle at the other end is known.
+        to:
+          type: string
+        basis:
+          type: string
+        data_class:
+          type: string
+        sender:
+          $ref: "#/components/schemas/uuid.UUID"
+          description: Sender and Receiver are the ids of its steps. One may be missing.
+        receiver:
+          $ref: "#/components/schemas/uuid.UUID"
+        sent_digest:
+          $ref: "#/components/schemas/receipt.Hash"
+        received_digest:
+          $ref: "#/components/schemas/receipt.Hash"
+        refusal:
+          type: string
+        intact:
+          type: boolean
+          description: Intact means that both ends are there, agree, and refused nothing.
+      type: object
+      required:
+      - from
+      - to
+      - basis
+      - intact
+      description: A Link is a KV cache's way from one node to another, as its two ends tell it.
+    receipt.Reason:
+      properties:
+        question:
+          type: string
+        code:
+          type: string
+          description: Code is API. It is one of the constants here, or a [Refusal].
+        message:
+          type: string
+      type: object
+      required:
+      - question
+      - code
+      - message
+      description: A Reason says why the answer to a question is no.
     receipt.Receipt:
       properties:
         outcome:
@@ -2432,6 +3069,58 @@ components:
       - key
       - entitlement
       description: Signed is a batch less its records.
+    receipt.Step:
+      properties:
+        id:
+          $ref: "#/components/schemas/uuid.UUID"
+        node:
+          type: string
+        attested:
+          type: boolean
+        jurisdiction:
+          type: string
+        model:
+          type: string
+        weights_digest:
+          $ref: "#/components/schemas/receipt.Hash"
+        start_ns:
+          type: integer
+        end_ns:
+          type: integer
+        chain:
+          $ref: "#/components/schemas/receipt.Hash"
+          description: Chain is shared by the anchors of one request.
+        phase:
+          type: string
+        receipt:
+          $ref: "#/components/schemas/uuid.UUID"
+          description: Receipt is that of the request in which the phase ran on this node, if any.
+        basis:
+          type: string
+        protocol:
+          type: string
+          description: Protocol names the fields in which a [Handle] was seen.
+        outcome:
+          type: string
+          description: The phase says which one of these is set. Prefill and decode have an outcome.
+        routing:
+          $ref: "#/components/schemas/receipt.Routing"
+        transfer:
+          $ref: "#/components/schemas/receipt.Transfer"
+        counts:
+          $ref: "#/components/schemas/receipt.Counts"
+      type: object
+      required:
+      - id
+      - node
+      - attested
+      - jurisdiction
+      - start_ns
+      - end_ns
+      - chain
+      - phase
+      - basis
+      description: A Step is one anchor in its place.
     receipt.Transfer:
       properties:
         end:

@@ -16,18 +16,20 @@ type Code string
 
 // The gateway's own codes.
 const (
-	BadRequest       Code = "bad_request"
-	NotFound         Code = "not_found"
-	MethodNotAllowed Code = "method_not_allowed"
-	TooLarge         Code = "too_large"
-	RateLimited      Code = "rate_limited"
-	Conflict         Code = "conflict"
-	Internal         Code = "internal_error"
-	StoreUnavailable Code = "store_unavailable"
-	Overloaded       Code = "overloaded"
-	PolicyInvalid    Code = "policy_invalid"
+	BadRequest         Code = "bad_request"
+	NotFound           Code = "not_found"
+	MethodNotAllowed   Code = "method_not_allowed"
+	TooLarge           Code = "too_large"
+	RateLimited        Code = "rate_limited"
+	Conflict           Code = "conflict"
+	Internal           Code = "internal_error"
+	StoreUnavailable   Code = "store_unavailable"
+	Overloaded         Code = "overloaded"
+	PolicyInvalid      Code = "policy_invalid"
+	RestoreUnconfirmed Code = "restore_unconfirmed"
 
 	CredentialInvalid Code = "credential_invalid"
+	WrongRole         Code = "wrong_role"
 	JoinTokenInvalid  Code = "join_token_invalid"
 	JoinTokenExpired  Code = "join_token_expired"
 	JoinTokenRevoked  Code = "join_token_revoked"
@@ -88,7 +90,7 @@ func (c Code) status() int {
 		return http.StatusTooManyRequests
 	case Internal:
 		return http.StatusInternalServerError
-	case StoreUnavailable, Overloaded, NotEntitled, NodeDegraded:
+	case StoreUnavailable, Overloaded, NotEntitled, NodeDegraded, RestoreUnconfirmed:
 		return http.StatusServiceUnavailable
 	default:
 		return http.StatusForbidden

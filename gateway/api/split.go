@@ -2,7 +2,7 @@ package api
 
 // SplitTerms are what an agent needs for split inference while no gateway answers.
 type SplitTerms struct {
-	// NodeCA is the root of other nodes' lease certificates, in DER.
+	// NodeCA is the roots of other nodes' lease certificates, in DER, one after another.
 	NodeCA []byte `json:"node_ca"`
 	// DataClasses are those that the node's pool may hold.
 	DataClasses []DataClass `json:"data_classes,omitempty"`

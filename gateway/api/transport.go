@@ -6,7 +6,6 @@ import (
 	"context"
 	"crypto/ecdsa"
 	"crypto/tls"
-	"crypto/x509"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -18,7 +17,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/attestgate/attestgate/certs"
 	"github.com/attestgate/attestgate/gateway/token"
 	"github.com/attestgate/attestgate/verifiers/suite"
 )
@@ -49,7 +47,7 @@ type Client struct {
 }
 
 // NewClient returns a client that presents a join token or a credential, and
-// trusts only the CA that it pins.
+// trusts only the CA that it pins, or that CA's successor.
 func NewClient(address, secret string) (*Client, error) {
 	u, err := ParseURL(address)
 	if err != nil {
@@ -59,8 +57,8 @@ func NewClient(address, secret string) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
+	trusted := &pin{host: u.Hostname(), fingerprint: parsed.CA}
 	return &Client{base: u.String(), secret: parsed.Text(), http: &http.Client{
-
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 		Transport: &http.Transport{
 			Proxy:               http.ProxyFromEnvironment,
@@ -70,26 +68,10 @@ func NewClient(address, secret string) (*Client, error) {
 			TLSClientConfig: &tls.Config{
 				MinVersion:         tls.VersionTLS13,
 				InsecureSkipVerify: true, //nolint:gosec // VerifyConnection checks the chain and the name against the pin.
-				VerifyConnection:   func(s tls.ConnectionState) error { return verifyPinned(s.PeerCertificates, parsed.CA, u.Hostname()) },
+				VerifyConnection:   func(s tls.ConnectionState) error { return trusted.verify(s.PeerCertificates) },
 			},
 		},
 	}}, nil
-}
-
-func verifyPinned(chain []*x509.Certificate, pin, host string) error {
-	for _, c := range chain {
-		if certs.Fingerprint(c) != pin {
-			continue
-		}
-		roots := x509.NewCertPool()
-		roots.AddCert(c)
-		_, err := chain[0].Verify(x509.VerifyOptions{Roots: roots, DNSName: host})
-		if _, ok := errors.AsType[x509.HostnameError](err); ok {
-			return fmt.Errorf("%w; use the gateway's url, or add this name to its tls_names", err)
-		}
-		return err
-	}
-	return errors.New("this gateway's CA is not the one that the token or credential pins; it belongs to another gateway")
 }
 
 // HTTP returns a client that trusts the gateway, for [token.Discover].
@@ -144,6 +126,9 @@ func (c *Client) open(ctx context.Context, call call) (io.ReadCloser, error) {
 	if err != nil {
 		return nil, err
 	}
+	if call.key != nil && len(call.body) > recordSize {
+		req.Body = io.NopCloser(smallReads{req.Body})
+	}
 	req.Header.Set("Authorization", "Bearer "+c.secret)
 	req.Header.Set("Content-Type", "application/json")
 	if call.entitlement != "" {
@@ -179,3 +164,11 @@ func (c *Client) open(ctx context.Context, call call) (io.ReadCloser, error) {
 	}
 	return nil, problem
 }
+
+// recordSize bounds the TLS records of a node's request. A server keeps a buffer of
+// several records for as long as the connection, and every node holds two.
+const recordSize = 4 << 10
+
+type smallReads struct{ io.Reader }
+
+func (s smallReads) Read(p []byte) (int, error) { return s.Reader.Read(p[:min(len(p), recordSize)]) }

@@ -44,6 +44,9 @@ const (
 	Denied   State = "denied"
 )
 
+// States lists them all.
+func States() []State { return []State{Admitted, Degraded, Pending, Draining, Expired, Denied} }
+
 // Serving reports whether a node in this state may take new requests.
 func (s State) Serving() bool { return s == Admitted || s == Degraded }
 
@@ -85,7 +88,7 @@ type Grant struct {
 	Reason Code `json:"reason,omitempty"`
 	// Entitlement is a JWT, good until ExpiresAt. A draining node gets none.
 	Entitlement string `json:"entitlement,omitempty"`
-	// Certificate is for the signing key, in PEM, good until LeaseEndsAt.
+	// Certificate is for the signing key, in PEM with any chain, good until LeaseEndsAt.
 	Certificate string    `json:"certificate"`
 	IssuedAt    time.Time `json:"issued_at"`
 	ExpiresAt   time.Time `json:"expires_at"`
@@ -137,7 +140,9 @@ type Node struct {
 	// The rest is filled in only when one node is asked for.
 	Warnings []verifiers.Finding `json:"warnings,omitempty"`
 	Devices  []verifiers.Device  `json:"devices,omitempty"`
-	History  []Event             `json:"history,omitempty"`
+	// Comparisons set the devices beside the image from which they differ least.
+	Comparisons []policy.Comparison `json:"comparisons,omitempty"`
+	History     []Event             `json:"history,omitempty"`
 }
 
 // An Attempt is a refused attestation.

@@ -59,6 +59,7 @@ const (
 	RecordsLost    Code = "records_lost"
 	IDRepeated     Code = "id_repeated"
 	ChainUnsound   Code = "chain_unsound"
+	EarlierKey     Code = "earlier_key"
 	Respelled      Code = "content_respelled"
 )
 

@@ -34,6 +34,8 @@ type Options struct {
 type verifier struct {
 	Options
 	Report
+	// sealer checks the seal, which a replaced key must not put on a later checkpoint.
+	sealer    ledger.Key
 	tokenKeys token.KeySet
 	selected  store.RecordQuery
 	// lastEntry is the highest index of a batch.
@@ -66,8 +68,8 @@ func Verify(ctx context.Context, from io.Reader, o Options) (*Report, error) {
 		admissions: map[int64]*Admission{}, policies: map[string]*policy.Policy{}, sequences: sequences{}, content: newContentCheck(o.Content),
 	}
 	code := Damaged
-	if err = v.begin(h); err != nil && h.Key != o.Key.String() {
-		code, err = WrongKey, fmt.Errorf("%w; the export gives its key as %.200q", err, h.Key)
+	if err = v.begin(h); err != nil && !o.Key.Has(h.Key) {
+		code, err = WrongKey, fmt.Errorf("%w; the export gives its key as %.200q, and after a rotation the operator's ledger.pub has every key", err, h.Key)
 	} else if err == nil {
 		err = v.read(ctx, r)
 	}
@@ -89,6 +91,10 @@ func Verify(ctx context.Context, from io.Reader, o Options) (*Report, error) {
 
 func (v *verifier) begin(h *header) error {
 	head, err := v.Key.Open(h.Checkpoint)
+	if v.sealer = v.Key.Newest(); err == nil && head.Origin != v.Key.Origin() {
+		v.sealer = v.Key
+		v.Warnings.add(EarlierKey, "the export is signed by %s, which has since been replaced", head.Origin)
+	}
 	v.tokenKeys, v.selected = h.TokenKeys, query(h.Selection)
 	v.Contents = &Contents{
 		CreatedAt: h.CreatedAt, Selection: h.Selection, Checkpoint: head,
@@ -103,7 +109,7 @@ func (v *verifier) read(ctx context.Context, r *reader) error {
 		switch {
 		case err != nil:
 		case p.Seal != "":
-			return r.close(v.Key, p)
+			return r.close(v.sealer, p)
 		case p.Cosigned != nil:
 			err = v.cosigned(p.Cosigned)
 		case p.Earlier != nil:

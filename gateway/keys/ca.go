@@ -1,14 +1,18 @@
 package keys
 
 import (
+	"crypto"
 	"crypto/ecdsa"
 	"crypto/elliptic"
 	"crypto/rand"
 	"crypto/tls"
 	"crypto/x509"
 	"crypto/x509/pkix"
+	"fmt"
 	"net"
 	"net/url"
+	"slices"
+	"strings"
 	"sync"
 	"time"
 )
@@ -21,8 +25,46 @@ const (
 )
 
 type authority struct {
+	generation
+	// key is nil once it has been erased.
 	key         *ecdsa.PrivateKey
 	certificate *x509.Certificate
+}
+
+// authorities are the generations of one CA, oldest first.
+type authorities []authority
+
+func parseAuthorities(all []generation) (list authorities, err error) {
+	for _, g := range all {
+		a := authority{generation: g}
+		if a.certificate, err = x509.ParseCertificate(g.Public); err == nil && g.Private != nil {
+			a.key, err = ParsePrivateKey(g.Private)
+		}
+		if err != nil {
+			return nil, err
+		}
+		list = append(list, a)
+	}
+	return list, nil
+}
+
+// roots returns the certificates of those that are not withdrawn, newest first.
+func (list authorities) roots() (roots []*x509.Certificate) {
+	for _, a := range slices.Backward(list) {
+		if !a.Withdrawn {
+			roots = append(roots, a.certificate)
+		}
+	}
+	return roots
+}
+
+// crosses returns what leads from the last authority back to the earlier ones, for
+// peers that still trust only one of those.
+func (list authorities) crosses() (chain [][]byte) {
+	for i := len(list) - 1; list[i].Cross != nil; i-- {
+		chain = append(chain, list[i].Cross)
+	}
+	return chain
 }
 
 func (k *Keys) subject(name string) pkix.Name {
@@ -33,30 +75,30 @@ func (k *Keys) subject(name string) pkix.Name {
 	return subject
 }
 
-func newAuthority(subject pkix.Name) (a authority, err error) {
-	if a.key, err = ecdsa.GenerateKey(elliptic.P256(), rand.Reader); err != nil {
-		return a, err
+// certify returns a new CA's own certificate, and one from the CA before it, if given.
+func (k *Keys) certify(purpose Purpose, key *ecdsa.PrivateKey, before *authority) (own, cross []byte, err error) {
+	name := fmt.Sprintf("attestgate %s CA %d", strings.TrimSuffix(string(purpose), "-ca"), len(k.ring.Generations[purpose])+1)
+	template := &x509.Certificate{
+		Subject: k.subject(name), NotBefore: time.Now().Add(-24 * time.Hour), NotAfter: time.Now().Add(authorityLife),
+		IsCA: true, BasicConstraintsValid: true, MaxPathLen: -1, KeyUsage: x509.KeyUsageCertSign,
 	}
-	a.certificate = &x509.Certificate{
-		Subject: subject, NotBefore: time.Now().Add(-24 * time.Hour), NotAfter: time.Now().Add(authorityLife),
-		IsCA: true, BasicConstraintsValid: true, MaxPathLenZero: true, KeyUsage: x509.KeyUsageCertSign,
+	if own, err = (authority{key: key, certificate: template}).issue(template, &key.PublicKey); err == nil && before != nil {
+		cross, err = before.issue(template, &key.PublicKey)
 	}
-	der, err := a.issue(a.certificate, &a.key.PublicKey)
-	if err == nil {
-		a.certificate, err = x509.ParseCertificate(der)
-	}
-	return a, err
+	return own, cross, err
 }
 
-func (a authority) issue(template *x509.Certificate, key *ecdsa.PublicKey) ([]byte, error) {
+func (a authority) issue(template *x509.Certificate, key crypto.PublicKey) ([]byte, error) {
 	return x509.CreateCertificate(rand.Reader, template, a.certificate, key, a.key)
 }
 
-// GatewayCA returns the root of the gateway's TLS certificates.
-func (k *Keys) GatewayCA() *x509.Certificate { return k.gatewayCA.certificate }
+func (k *Keys) gatewayCA() authority { return k.gatewayCAs[len(k.gatewayCAs)-1] }
 
-// NodeCA returns the root of lease certificates.
-func (k *Keys) NodeCA() *x509.Certificate { return k.nodeCA.certificate }
+// GatewayCAs returns the roots of the gateway's TLS certificates. The first is in use.
+func (k *Keys) GatewayCAs() []*x509.Certificate { return k.gatewayCAs.roots() }
+
+// NodeCAs returns the roots of lease certificates, newest first.
+func (k *Keys) NodeCAs() []*x509.Certificate { return k.nodeCAs.roots() }
 
 // An Identity is what a lease certificate calls its node.
 type Identity struct {
@@ -68,37 +110,40 @@ type Identity struct {
 	Declared bool
 }
 
-// Lease returns a certificate, in DER, for a node's attested key.
-func (k *Keys) Lease(id Identity, key *ecdsa.PublicKey, now, end time.Time) ([]byte, error) {
+// Lease returns a certificate for a node's attested key, and any chain, in DER.
+func (k *Keys) Lease(id Identity, key *ecdsa.PublicKey, now, end time.Time) ([][]byte, error) {
 	subject := k.subject(id.Name)
 	if id.Declared {
 		subject.OrganizationalUnit = append(subject.OrganizationalUnit, "declared")
 	}
-	return k.nodeCA.issue(&x509.Certificate{
+	i := inUse(k.ring.Generations[NodeCA], now)
+	der, err := k.nodeCAs[i].issue(&x509.Certificate{
 		Subject: subject, URIs: []*url.URL{id.URI}, DNSNames: id.Hosts, NotBefore: now.Add(-backdate), NotAfter: end,
 		BasicConstraintsValid: true, KeyUsage: x509.KeyUsageDigitalSignature,
 		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth},
 	}, key)
+	return append([][]byte{der}, k.nodeCAs[:i+1].crosses()...), err
 }
 
 // ServerTLS returns the gateway's TLS settings for the given host names and
-// addresses. The certificate is renewed before it expires. The chain includes
-// the CA, so that clients can pin it by its fingerprint alone.
-func (k *Keys) ServerTLS(hosts []string) *tls.Config {
+// addresses. The certificate is renewed before it expires, and when the CA changes.
+// The chain includes every CA, so that clients can pin one by its fingerprint alone.
+func ServerTLS(keys func() *Keys, hosts []string) *tls.Config {
 	var mu sync.Mutex
 	var current *tls.Certificate
+	var issuer *x509.Certificate
 	var renewAt time.Time
 	return &tls.Config{
 		MinVersion: tls.VersionTLS12,
 		GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) {
 			mu.Lock()
 			defer mu.Unlock()
-			if now := time.Now(); now.After(renewAt) {
+			if k, now := keys(), time.Now(); now.After(renewAt) || !issuer.Equal(k.gatewayCA().certificate) {
 				next, err := k.server(hosts, now)
 				if err != nil {
 					return nil, err
 				}
-				current, renewAt = next, now.Add(serverLife/3)
+				current, issuer, renewAt = next, k.gatewayCA().certificate, now.Add(serverLife/3)
 			}
 			return current, nil
 		},
@@ -121,6 +166,10 @@ func (k *Keys) server(hosts []string, now time.Time) (*tls.Certificate, error) {
 			template.DNSNames = append(template.DNSNames, host)
 		}
 	}
-	der, err := k.gatewayCA.issue(template, &key.PublicKey)
-	return &tls.Certificate{Certificate: [][]byte{der, k.gatewayCA.certificate.Raw}, PrivateKey: key}, err
+	der, err := k.gatewayCA().issue(template, &key.PublicKey)
+	chain := append([][]byte{der}, k.gatewayCAs.crosses()...)
+	for _, root := range k.GatewayCAs() {
+		chain = append(chain, root.Raw)
+	}
+	return &tls.Certificate{Certificate: chain, PrivateKey: key}, err
 }

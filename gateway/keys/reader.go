@@ -2,7 +2,6 @@ package keys
 
 import (
 	"crypto"
-	"crypto/rand"
 	"crypto/x509"
 	"time"
 )
@@ -12,8 +11,8 @@ import (
 func (k *Keys) Reader(id, name string, key crypto.PublicKey, now, end time.Time) ([]byte, error) {
 	subject := k.subject(name)
 	subject.SerialNumber = id
-	return x509.CreateCertificate(rand.Reader, &x509.Certificate{
+	return k.gatewayCA().issue(&x509.Certificate{
 		Subject: subject, NotBefore: now.Add(-backdate), NotAfter: end,
 		BasicConstraintsValid: true, KeyUsage: x509.KeyUsageDigitalSignature, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
-	}, k.gatewayCA.certificate, key, k.gatewayCA.key)
+	}, key)
 }

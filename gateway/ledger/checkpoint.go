@@ -7,6 +7,7 @@ import (
 	"encoding/base64"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -21,26 +22,53 @@ const realOrigin, simulatedOrigin = "attestgate/", "attestgate-simulated/"
 
 const maxCheckpoint = 64 << 10
 
-// A Key checks one log's checkpoints.
+// A Key checks one log's checkpoints. After a rotation it holds the earlier keys too,
+// and accepts what any of them has signed.
 type Key struct {
-	text     string
-	verifier note.Verifier
+	// These are newest first.
+	texts     []string
+	verifiers []note.Verifier
 }
 
-// ParseKey reads a verifier key as C2SP's signed notes write it.
-func ParseKey(text string) (Key, error) {
-	text = strings.TrimSpace(text)
-	verifier, err := note.NewVerifier(text)
-	if err != nil {
-		return Key{}, errors.New("want a ledger's verifier key, such as attestgate/…+1a2b3c4d+AQ…, as in a data folder's ledger.pub")
+var keyPattern = regexp.MustCompile(`^[^+]+\+[0-9a-f]{8}\+[A-Za-z0-9+/]{44}`)
+
+// ParseKey reads verifier keys as C2SP's signed notes write them, newest first.
+func ParseKey(text string) (k Key, err error) {
+	for text = strings.Join(strings.Fields(text), ""); text != "" || len(k.texts) == 0; {
+		one := keyPattern.FindString(text)
+		verifier, err := note.NewVerifier(one)
+		if err != nil {
+			return Key{}, errors.New("want a ledger's verifier key, such as attestgate/…+1a2b3c4d+AQ…, as in a data folder's ledger.pub")
+		}
+		if text = text[len(one):]; !slices.Contains(k.texts, one) {
+			k.texts, k.verifiers = append(k.texts, one), append(k.verifiers, verifier)
+		}
+		if strings.HasPrefix(one, simulatedOrigin) != k.Simulated() {
+			return Key{}, errors.New("the keys of a real and of a simulated ledger do not go together")
+		}
 	}
-	return Key{text, verifier}, nil
+	return k, nil
 }
 
-func (k Key) String() string { return k.text }
+// String returns the newest key.
+func (k Key) String() string {
+	if len(k.texts) == 0 {
+		return ""
+	}
+	return k.texts[0]
+}
+
+// Lines returns what [ParseKey] reads, a key on each line.
+func (k Key) Lines() string { return strings.Join(k.texts, "\n") + "\n" }
+
+// Has reports whether a key is among them.
+func (k Key) Has(text string) bool { return slices.Contains(k.texts, text) }
+
+// Newest returns the key without the earlier ones.
+func (k Key) Newest() Key { return Key{k.texts[:1], k.verifiers[:1]} }
 
 // Origin returns the log's name, which is the first line of its checkpoints.
-func (k Key) Origin() string { return k.verifier.Name() }
+func (k Key) Origin() string { return k.verifiers[0].Name() }
 
 // Simulated reports whether the log is that of a gateway that trusts simulators.
 func (k Key) Simulated() bool { return strings.HasPrefix(k.Origin(), simulatedOrigin) }
@@ -51,8 +79,8 @@ type Signer struct {
 	signer note.Signer
 }
 
-// NewSigner returns the Signer of an Ed25519 seed.
-func NewSigner(seed []byte, simulated bool) (*Signer, error) {
+// NewSigner returns the Signer of an Ed25519 seed, whose Key also holds earlier ones.
+func NewSigner(seed []byte, simulated bool, earlier ...string) (*Signer, error) {
 	if len(seed) != ed25519.SeedSize {
 		return nil, errors.New("the ledger's key is missing or damaged")
 	}
@@ -65,7 +93,7 @@ func NewSigner(seed []byte, simulated bool) (*Signer, error) {
 		return nil, err
 	}
 	s := &Signer{}
-	if s.Key, err = ParseKey(public); err == nil {
+	if s.Key, err = ParseKey(public + strings.Join(earlier, "")); err == nil {
 		s.signer, err = note.NewSigner(private)
 	}
 	return s, err
@@ -134,7 +162,7 @@ func (k Key) Open(signed string, witnesses ...Witness) (Checkpoint, error) {
 	if len(signed) > maxCheckpoint {
 		return Checkpoint{}, fmt.Errorf("the checkpoint is over the limit of %d bytes", maxCheckpoint)
 	}
-	verifiers := []note.Verifier{k.verifier}
+	verifiers := slices.Clone(k.verifiers)
 	for i, w := range witnesses {
 		if !slices.ContainsFunc(witnesses[:i], func(earlier Witness) bool { return earlier.String() == w.String() }) {
 			verifiers = append(verifiers, w.verifier)
@@ -152,8 +180,10 @@ func (k Key) Open(signed string, witnesses ...Witness) (Checkpoint, error) {
 		return Checkpoint{}, fmt.Errorf("the checkpoint is damaged: %w", err)
 	}
 	c := Checkpoint{Origin: body.Origin, Size: body.N, Root: Hash(body.Hash), Simulated: k.Simulated(), Note: signed}
+	own := false
 	for _, sig := range n.Sigs {
-		if sig.Name == k.Origin() && sig.Hash == k.verifier.KeyHash() {
+		if slices.ContainsFunc(k.verifiers, func(v note.Verifier) bool { return sig.Name == v.Name() && sig.Hash == v.KeyHash() }) {
+			own = own || sig.Name == c.Origin
 			continue
 		}
 		at, err := torchwood.CosignatureTimestamp(sig)
@@ -162,7 +192,7 @@ func (k Key) Open(signed string, witnesses ...Witness) (Checkpoint, error) {
 		}
 		c.Cosignatures = append(c.Cosignatures, Cosignature{sig.Name, time.Unix(at, 0).UTC()})
 	}
-	if len(c.Cosignatures) == len(n.Sigs) || c.Origin != k.Origin() {
+	if !own {
 		return Checkpoint{}, unsigned
 	}
 	return c, nil

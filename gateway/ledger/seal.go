@@ -18,7 +18,7 @@ func (s *Signer) Seal(digest Hash) (string, error) {
 
 // CheckSeal checks that a seal is this key's, and names a digest.
 func (k Key) CheckSeal(seal string, digest Hash) error {
-	n, err := note.Open([]byte(seal), note.VerifierList(k.verifier))
+	n, err := note.Open([]byte(seal), note.VerifierList(k.verifiers...))
 	switch {
 	case err != nil || len(n.UnverifiedSigs) > 0:
 		return fmt.Errorf("the seal is not signed by the key of %s", k.Origin())

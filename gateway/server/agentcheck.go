@@ -40,8 +40,8 @@ func ServeAgentCheck(ctx context.Context, g *gateway.Gateway, l net.Listener) {
 	}
 }
 
-// answerCheck says nothing to a name that did not arrive whole, which leaves the
-// server as it was.
+// answerCheck says nothing to a name that did not arrive whole, or if the gateway may
+// have missed the node's last pass. That leaves the server as it was.
 func answerCheck(g *gateway.Gateway, conn net.Conn) {
 	defer conn.Close()
 	if conn.SetDeadline(time.Now().Add(checkTimeout)) != nil {
@@ -52,7 +52,10 @@ func answerCheck(g *gateway.Gateway, conn net.Conn) {
 		return
 	}
 	answer := "up\n"
-	if health, err := g.NodeHealth(strings.TrimSpace(name)); err != nil {
+	health, err := g.NodeHealth(strings.TrimSpace(name))
+	if g.Unconfirmed() != nil || (err != nil || health.State == api.Expired || health.State == api.Pending) && g.Unsure() {
+		return
+	} else if err != nil {
 		answer = "down #" + string(api.NotFound) + "\n"
 	} else if !health.State.Serving() {
 		answer = "down #" + string(health.Reason) + "\n"

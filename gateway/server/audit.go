@@ -24,7 +24,7 @@ func (s *server) exportRoute() route {
 			setDeadlines(w, time.Time{})
 			_ = export.Write(r.Context(), stallWriter{w}) // its last part tells a reader that is still there
 		}, err
-	})
+	}, auditing)
 	e.reply = reflect.TypeFor[string]()
 	return route{http.MethodPost, "/v1/admin/audit/exports", "Selected records with all that proves them", e.as(exportType)}
 }

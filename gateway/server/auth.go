@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/attestgate/attestgate/gateway"
 	"github.com/attestgate/attestgate/gateway/api"
 )
 
@@ -43,7 +44,7 @@ func (s *server) authorize(ctx context.Context, q question) (api.NodeHealth, htt
 	if err != nil {
 		return health, nil, err
 	}
-	if health, err = s.gateway.Standing(e); err != nil {
+	if health, err = gateway.Settled(ctx, s.gateway, func() (api.NodeHealth, error) { return s.gateway.Standing(e) }); err != nil {
 		return health, nil, err
 	}
 	assurance := "attested"

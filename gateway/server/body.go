@@ -16,6 +16,9 @@ import (
 // bulkyTime is how long a request to a bulky route may take.
 const bulkyTime = 15 * time.Minute
 
+// usualBody is the most that is set aside for a body before it has come.
+const usualBody = 512 << 10
+
 // readBody returns a body of at most limit bytes, without any BOM and in UTF-8.
 // A proof, if there is one, must cover it.
 func readBody(w http.ResponseWriter, r *http.Request, limit int64, proof *token.Proof) ([]byte, error) {
@@ -24,6 +27,7 @@ func readBody(w http.ResponseWriter, r *http.Request, limit int64, proof *token.
 		return nil, tooLarge
 	}
 	var body bytes.Buffer
+	body.Grow(int(min(max(r.ContentLength, 0), usualBody)) + bytes.MinRead)
 	_, err := body.ReadFrom(http.MaxBytesReader(w, r.Body, limit))
 	if _, ok := errors.AsType[*http.MaxBytesError](err); ok {
 		return nil, tooLarge

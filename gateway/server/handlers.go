@@ -43,12 +43,21 @@ func public[Reply any](read func() Reply) endpoint {
 	return open[Reply](func(w http.ResponseWriter, _ *http.Request) { reply(w, http.StatusOK, "application/json", read()) })
 }
 
-// admin returns a route for holders of the admin credential.
+// admin returns a route for holders of a credential, by its role.
 func admin[Request, Reply any](s *server, handle func(*http.Request, gateway.Admin, Request) (Reply, error), traits ...trait) endpoint {
 	return describe[Request, Reply]("credential", func(w http.ResponseWriter, r *http.Request) {
-		caller, err := s.gateway.Authenticate(bearer(r))
+		authenticate := func() (gateway.Admin, error) { return s.gateway.Authenticate(bearer(r)) }
+		// An admin sees whatever was done before, at any replica.
+		if _, err := authenticate(); err != nil || !slices.Contains(traits, prompt) {
+			s.gateway.Freshen(r.Context())
+		}
+		caller, err := authenticate()
 		if err != nil {
 			s.turnAway(w, r, err)
+			return
+		}
+		if roles := rolesFor(r.Method, traits); !slices.Contains(roles, caller.Role()) {
+			s.fail(w, r, api.Refuse(api.WrongRole, "this credential's role is %s, and the route is for %v", caller.Role(), roles))
 			return
 		}
 		serve(s, w, r, visit{limit: s.secrets, identity: caller.ID(), traits: traits}, func(req Request) (Reply, error) { return handle(r, caller, req) })
@@ -64,7 +73,11 @@ func node[Request, Reply any](s *server, handle func(*http.Request, gateway.Call
 			return
 		}
 		caller := gateway.Caller{Key: proof.Key, Thumbprint: proof.Thumbprint, JoinToken: bearer(r)}
-		name, tokenID, err := s.gateway.Recognise(caller)
+		var tokenID string
+		name, err := gateway.Settled(r.Context(), s.gateway, func() (name string, err error) {
+			name, tokenID, err = s.gateway.Recognise(caller)
+			return name, err
+		})
 		if err != nil {
 			s.turnAway(w, r, err)
 			return
@@ -99,6 +112,12 @@ const (
 	costly trait = iota
 	// bulky routes carry a whole fleet's evidence, or a manifest.
 	bulky
+	// prompt routes do not wait for other replicas' changes.
+	prompt
+	// These three say who may use a route; see rolesFor.
+	harmless
+	auditing
+	appraising
 )
 
 // A visit is what is known of an authenticated request.

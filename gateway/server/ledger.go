@@ -20,7 +20,10 @@ func (s *server) ledgerRoutes() []route {
 		})},
 		{get, "/v1/admin/ledger/receipts/{id}", "The records with an id, with their proofs", admin(s, func(r *http.Request, _ gateway.Admin, _ none) (api.Receipts, error) {
 			return g.Receipt(r.Context(), r.PathValue("id"))
-		})},
+		}, prompt)},
+		{get, "/v1/admin/ledger/receipts/{id}/lineage", "Verify a request's records, and link its phases", admin(s, func(r *http.Request, _ gateway.Admin, _ none) (api.Lineage, error) {
+			return g.Lineage(r.Context(), r.PathValue("id"))
+		}, costly)},
 		{get, "/v1/admin/ledger/runs?node", "Each key's runs, with their gaps", admin(s, func(r *http.Request, _ gateway.Admin, _ none) ([]api.Run, error) {
 			return g.Runs(r.Context(), r.URL.Query().Get("node"))
 		})},
@@ -57,7 +60,7 @@ func (s *server) logFile(contentType, caching string, read func(*http.Request) (
 			w.Header().Set("X-Content-Type-Options", "nosniff")
 			_, _ = w.Write(data) // a caller that has gone cannot be told
 		}, err
-	})
+	}, auditing, prompt)
 	e.reply = reflect.TypeFor[string]()
 	return e.as(contentType)
 }

@@ -3,6 +3,7 @@ package server
 import (
 	"io"
 	"net/http"
+	"slices"
 	"strings"
 
 	"github.com/attestgate/attestgate/gateway"
@@ -40,7 +41,7 @@ func (s *server) routes() []route {
 	// Both stay 200 while vendors or the database are down: the gateway still
 	// renews from memory, and a restart would lose that.
 	alive := public(func() status { return status{"ok"} })
-	return append([]route{
+	return slices.Concat([]route{
 		{get, "/livez", "The gateway is running", alive},
 		{get, "/readyz", "The gateway is answering", alive},
 		{get, "/v1/health", "Breakers, collateral, leases and holds", public(g.Health)},
@@ -52,19 +53,19 @@ func (s *server) routes() []route {
 		{get, "/v1/events", "Changes of state, resumed by Last-Event-ID", open[api.Change](s.events).as("text/event-stream")},
 		{anyMethod, "/v1/auth?audience&pool&jurisdiction&origin&allow_declared", "Forward authentication, by any method", describe[none, api.NodeHealth]("entitlement", s.auth)},
 
-		{post, "/v1/challenges", "Start an attestation", node(s, func(_ *http.Request, c gateway.Caller, req api.ChallengeRequest) (api.Challenge, error) {
-			return g.Challenge(c, req)
+		{post, "/v1/challenges", "Start an attestation", node(s, func(r *http.Request, c gateway.Caller, req api.ChallengeRequest) (api.Challenge, error) {
+			return gateway.Settled(r.Context(), g, func() (api.Challenge, error) { return g.Challenge(c, req) })
 		}, costly)},
 		{post, "/v1/admissions", "Present evidence", node(s, func(r *http.Request, c gateway.Caller, req api.AdmissionRequest) (api.Grant, error) {
 			return g.Admit(r.Context(), c, req)
 		}, costly)},
-		{post, "/v1/renewals", "Renew within the lease", node(s, func(_ *http.Request, c gateway.Caller, _ none) (api.Grant, error) {
-			return g.Renew(c)
+		{post, "/v1/renewals", "Renew within the lease", node(s, func(r *http.Request, c gateway.Caller, _ none) (api.Grant, error) {
+			return gateway.Settled(r.Context(), g, func() (api.Grant, error) { return g.Renew(c) })
 		})},
 		{post, "/v1/watches", "Wait for the node's standing to change", node(s, func(r *http.Request, c gateway.Caller, req api.Watch) (api.Standing, error) {
 			ctx, cancel := s.untilClosing(r.Context())
 			defer cancel()
-			return g.Watch(ctx, c, req.Version)
+			return gateway.Settled(ctx, g, func() (api.Standing, error) { return g.Watch(ctx, c, req.Version) })
 		})},
 		{post, "/v1/drifts", "Report that opened weights have changed", node(s, func(r *http.Request, c gateway.Caller, req api.Drift) (api.NodeHealth, error) {
 			return g.ReportDrift(r.Context(), c, req)
@@ -73,7 +74,7 @@ func (s *server) routes() []route {
 			return forModel(r, func(ref weights.Ref) (api.Release, error) { return g.ReleaseKey(r.Context(), e, ref) })
 		})},
 
-		{post, "/v1/appraisals", "Judge evidence, granting nothing", admin(s, s.appraise, costly)},
+		{post, "/v1/appraisals", "Judge evidence, granting nothing", admin(s, s.appraise, costly, appraising, prompt)},
 		{get, "/v1/admin/policy", "The policy in force", admin(s, func(*http.Request, gateway.Admin, none) (api.Policy, error) {
 			return g.Policy()
 		})},
@@ -141,7 +142,7 @@ func (s *server) routes() []route {
 		{post, "/v1/admin/collateral/imports", "Verify and load collateral", admin(s, func(r *http.Request, a gateway.Admin, file suite.CollateralFile) (api.Imported, error) {
 			return g.ImportCollateral(r.Context(), a, file)
 		}, bulky)},
-	}, s.ledgerRoutes()...)
+	}, s.ledgerRoutes(), s.operationRoutes())
 }
 
 func openAPI(w http.ResponseWriter, _ *http.Request) {

@@ -12,15 +12,18 @@ package server
 import (
 	"cmp"
 	"context"
+	"crypto/ecdsa"
 	"errors"
 	"log/slog"
 	"net"
 	"net/http"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/attestgate/attestgate/gateway"
 	"github.com/attestgate/attestgate/gateway/api"
+	"github.com/attestgate/attestgate/gateway/server/internal/console"
 	"github.com/attestgate/attestgate/gateway/token"
 )
 
@@ -31,6 +34,7 @@ type server struct {
 	tokens                                     *token.Verifier
 	log                                        *slog.Logger
 	nodes, joiners, secrets, failures, streams *limiter
+	metrics                                    *metrics
 	// closing ends the requests that would otherwise never end.
 	closing context.Context
 }
@@ -49,7 +53,12 @@ func (s *server) handler() http.Handler {
 	mux := http.NewServeMux()
 	methods := map[string][]string{}
 	for _, r := range s.routes() {
-		mux.Handle(strings.TrimSpace(r.method+" "+r.path()), r)
+		pattern := strings.TrimSpace(r.method + " " + r.path())
+		if r.caller == "credential" || slices.Contains(aboutItself, r.path()) {
+			mux.Handle(pattern, s.metrics.measure(pattern, r))
+		} else {
+			mux.Handle(pattern, s.metrics.measure(pattern, s.confirmed(r)))
+		}
 		if r.method != anyMethod {
 			methods[r.path()] = append(methods[r.path()], r.method)
 		}
@@ -60,7 +69,9 @@ func (s *server) handler() http.Handler {
 			s.fail(w, r, api.Refuse(api.MethodNotAllowed, "this route takes %s", strings.Join(allowed, " or ")))
 		})
 	}
-	rpc := s.grpc()
+	mux.Handle("GET /ui/", console.Handler())
+	mux.Handle("GET /{$}", http.RedirectHandler("/ui/", http.StatusFound))
+	rpc := s.confirmed(s.grpc())
 	mux.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
 		if r.ProtoMajor == 2 && strings.HasPrefix(r.Header.Get("Content-Type"), "application/grpc") {
 			rpc.ServeHTTP(w, r)
@@ -69,6 +80,27 @@ func (s *server) handler() http.Handler {
 		s.fail(w, r, api.Refuse(api.NotFound, "no such route; /v1/openapi.yaml lists them"))
 	})
 	return mux
+}
+
+// aboutItself are the open routes that say nothing of any node or key.
+var aboutItself = []string{"/livez", "/readyz", "/v1/health", "/v1/openapi.yaml"}
+
+// confirmed refuses everything while a restore waits for an admin.
+func (s *server) confirmed(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if err := s.gateway.Unconfirmed(); err != nil {
+			s.fail(w, r, err)
+		} else {
+			next.ServeHTTP(w, r)
+		}
+	})
+}
+
+// currentKeys are a gateway's token keys of the moment.
+type currentKeys struct{ *gateway.Gateway }
+
+func (k currentKeys) Key(ctx context.Context, id string) (*ecdsa.PublicKey, error) {
+	return k.KeySet().Key(ctx, id)
 }
 
 // untilClosing returns a context that also ends when the server starts to shut down.
@@ -80,9 +112,9 @@ func (s *server) untilClosing(ctx context.Context) (context.Context, context.Can
 
 func newServer(closing context.Context, g *gateway.Gateway, log *slog.Logger) (*server, error) {
 	config := g.Config()
-	tokens, err := token.NewVerifier(token.Config{Issuer: config.URL, Keys: g.KeySet(), AllowSimulated: g.Simulated(), AllowDeclared: true, Now: g.Now})
+	tokens, err := token.NewVerifier(token.Config{Issuer: config.URL, Keys: currentKeys{g}, AllowSimulated: g.Simulated(), AllowDeclared: true, Now: g.Now})
 	return &server{
-		closing: closing, gateway: g, tokens: tokens, log: cmp.Or(log, slog.New(slog.DiscardHandler)),
+		closing: closing, gateway: g, tokens: tokens, metrics: newMetrics(g), log: cmp.Or(log, slog.New(slog.DiscardHandler)),
 		nodes:    newLimiter(config.Limits.Node, maxPerNode),
 		secrets:  newLimiter(config.Limits.Secret, maxPerSecret),
 		joiners:  newLimiter(config.Limits.Secret, maxPerJoiner),

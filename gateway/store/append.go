@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 
@@ -13,9 +14,10 @@ import (
 func (w *writer) next(ctx context.Context) int64 {
 	if w.tree == nil && w.err == nil {
 		var signed string
-		w.err = w.tx.QueryRowContext(ctx, `UPDATE log_head SET checkpoint = checkpoint RETURNING checkpoint`).Scan(&signed)
-		if w.err == nil {
-			w.tree, w.err = treeOf(ctx, w.tx, w.signer.Key, signed)
+		var status Status
+		w.err = w.tx.QueryRowContext(ctx, `UPDATE log_head SET checkpoint = checkpoint RETURNING checkpoint, status`).Scan(&signed, &status)
+		if w.err = cmp.Or(w.err, status.Err()); w.err == nil {
+			w.tree, w.err = treeOf(ctx, w.tx, w.signer.Newest(), signed)
 		}
 	}
 	if w.err != nil {
@@ -51,7 +53,7 @@ func (w *writer) append(ctx context.Context, leaf ledger.Leaf) {
 func (w *writer) seal(ctx context.Context) {
 	if w.tree != nil && w.err == nil {
 		var signed string
-		signed, w.err = w.signer.Sign(w.tree)
+		signed, w.err = cmp.Or(w.successor, w.signer).Sign(w.tree)
 		w.exec(ctx, `UPDATE log_head SET checkpoint = $1`, signed)
 	}
 }

@@ -3,7 +3,6 @@ package store
 import (
 	"bytes"
 	"context"
-	"database/sql"
 	"errors"
 	"fmt"
 	"time"
@@ -56,6 +55,7 @@ func (w *writer) batches(ctx context.Context, batches []*Batch, blobs ledger.Blo
 		ledger.Stretch
 	}
 	var stretches []fresh
+	var lookups [][]any
 	for _, b := range batches {
 		place, h := w.next(ctx), b.header
 		if _, ok := signers[b.Key]; !ok {
@@ -71,7 +71,7 @@ func (w *writer) batches(ctx context.Context, batches []*Batch, blobs ledger.Blo
 		w.append(ctx, ledger.Leaf{Kind: ledger.Receipts, At: nanos(b.At), Node: b.Node, Jurisdiction: b.Jurisdiction, Digest: ledger.BatchDigest(b.signed), Late: b.Late})
 		w.exec(ctx, `INSERT INTO bodies VALUES ($1, $2)`, place, b.body)
 		for _, term := range b.index.terms {
-			w.exec(ctx, `INSERT INTO lookups VALUES ($1, $2)`, []byte(term), place)
+			lookups = append(lookups, []any{[]byte(term), place})
 		}
 		blobs[h.Entitlement.String()] = []byte(b.signed.Entitlement)
 		hours.add(b.index.hours, place)
@@ -84,25 +84,13 @@ func (w *writer) batches(ctx context.Context, batches []*Batch, blobs ledger.Blo
 		}
 		stretches = append(stretches, fresh{id, stretch})
 	}
+	w.insert(ctx, "lookups", lookups, "")
 	for _, s := range stretches {
 		w.stretch(ctx, s.id, s.Stretch)
 	}
 	for hour, r := range hours {
 		w.exec(ctx, `INSERT INTO hours VALUES ($1, $2, $3) ON CONFLICT (hour) DO UPDATE SET last_place = $3`, hour, r.first, r.last)
 	}
-}
-
-// row reads at most one row, and reports whether there was one.
-func (w *writer) row(ctx context.Context, query string, args []any, into ...any) bool {
-	statement := w.prepare(ctx, query) //nolint:sqlclosecheck // The transaction closes it.
-	if w.err != nil {
-		return false
-	}
-	err := statement.QueryRowContext(ctx, args...).Scan(into...)
-	if !errors.Is(err, sql.ErrNoRows) {
-		w.err = err
-	}
-	return err == nil
 }
 
 func (w *writer) signerID(ctx context.Context, b *Batch, place int64) (id int64) {

@@ -6,7 +6,6 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
-	"os"
 	"runtime"
 	"slices"
 
@@ -19,18 +18,6 @@ import (
 
 // checkStep is how many entries a check reads at once.
 const checkStep = 256
-
-// OpenLog opens a database for reading its ledger alone, which needs no private key
-// and may go on beside a gateway.
-func OpenLog(path string, key ledger.Key) (*Log, error) {
-	if _, err := os.Stat(path); err != nil {
-		return nil, err
-	}
-	return openLog(path, key)
-}
-
-// Close closes a log that [OpenLog] opened.
-func (l *Log) Close() error { return l.db.Close() }
 
 // Checked describes a log in which a check found nothing amiss.
 type Checked struct {
@@ -69,7 +56,7 @@ type checker struct {
 // error, nothing is known.
 func (l *Log) Check(ctx context.Context, earlier *ledger.Checkpoint, witnesses []ledger.Witness) (Checked, error) {
 	c := &checker{
-		Log: l, q: l.db, workers: min(runtime.GOMAXPROCS(0), maxReaders),
+		Log: l, q: l.db, workers: min(runtime.GOMAXPROCS(0), maxConnections),
 		blobs: map[string]bool{}, admitted: map[admission]bool{}, signers: map[int64]string{}, hours: hourRanges{}, stretches: map[stretchEnd]ledger.Stretch{},
 	}
 	err := c.check(ctx, earlier, witnesses)
@@ -113,7 +100,7 @@ func damagedAt(place int64, format string, args ...any) error {
 
 // walk checks the entries from the last one checked up to the stored checkpoint.
 func (c *checker) walk(ctx context.Context) (err error) {
-	if c.Checked.Checkpoint, err = readHead(ctx, c.q, c.key); err != nil {
+	if c.Checked.Checkpoint, err = readHead(ctx, c.q, c.Key()); err != nil {
 		return err
 	}
 	head := c.Checked.Checkpoint
@@ -212,7 +199,7 @@ func (c *checker) checkCosigned(ctx context.Context, witnesses []ledger.Witness)
 			return damaged(err)
 		}
 		name := fmt.Sprintf("the checkpoint that %.100q cosigned", w.Name())
-		cosigned, err := c.key.Open(r.note, w)
+		cosigned, err := c.Key().Open(r.note, w)
 		if err != nil {
 			return damaged(fmt.Errorf("%s: %w", name, err))
 		}

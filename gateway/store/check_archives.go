@@ -11,12 +11,16 @@ import (
 	"slices"
 )
 
-// checkArchives checks the layout of each archive. The walk checks the bodies in it.
-func (c *checker) checkArchives(ctx context.Context) error {
-	ranges, err := scan(ctx, c.q, func(rows *sql.Rows) (r placeRange, err error) {
+func readArchives(ctx context.Context, q querier) ([]placeRange, error) {
+	return scan(ctx, q, func(rows *sql.Rows) (r placeRange, err error) {
 		err = rows.Scan(&r.first, &r.last)
 		return r, err
 	}, `SELECT first_place, last_place FROM archives ORDER BY last_place`)
+}
+
+// checkArchives checks the layout of each archive. The walk checks the bodies in it.
+func (c *checker) checkArchives(ctx context.Context) error {
+	ranges, err := readArchives(ctx, c.q)
 	if err != nil {
 		return err
 	}

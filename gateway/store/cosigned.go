@@ -5,7 +5,7 @@ import "context"
 // Cosigned returns the last checkpoint that each witness cosigned, in the order of
 // the witnesses' keys. Each is a note with the log's signature and that witness's.
 func (l *Log) Cosigned(ctx context.Context) ([]string, error) {
-	return query(ctx, l.db, func(_ int64, note []byte) (string, error) { return string(note), nil }, `SELECT 0, checkpoint FROM cosigned ORDER BY witness`)
+	return query(ctx, l.db, asText, `SELECT 0, checkpoint FROM cosigned ORDER BY witness`)
 }
 
 // SaveCosigned keeps a checkpoint that the witness with some key cosigned, unless a

@@ -5,7 +5,9 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"strings"
+	"sync/atomic"
 
 	"filippo.io/torchwood"
 	"golang.org/x/mod/sumdb/tlog"
@@ -26,21 +28,40 @@ func damaged(err error) error { return fmt.Errorf("%w: %w", ErrDamaged, err) }
 // read after it.
 type Log struct {
 	db  *sql.DB
-	key ledger.Key
+	key atomic.Pointer[ledger.Key]
 	// archive is the folder of archived bodies.
 	archive string
 }
 
+func openLog(at Location) (*Log, error) {
+	db, err := at.dial(reading)
+	return &Log{db: db, archive: filepath.Join(at.Dir, ArchiveFolder)}, err
+}
+
+// OpenLog opens a database for reading its ledger alone, which needs no private key
+// and may go on beside a gateway.
+func OpenLog(at Location, key ledger.Key) (*Log, error) {
+	if err := at.exists(); err != nil {
+		return nil, err
+	}
+	l, err := openLog(at)
+	l.key.Store(&key)
+	return l, err
+}
+
+// Close closes a log that [OpenLog] opened.
+func (l *Log) Close() error { return l.db.Close() }
+
 // Key returns the key that checks the log's checkpoints.
-func (l *Log) Key() ledger.Key { return l.key }
+func (l *Log) Key() ledger.Key { return *l.key.Load() }
 
 // Checkpoint returns the checkpoint of all that has been committed.
 func (l *Log) Checkpoint(ctx context.Context) (ledger.Checkpoint, error) {
-	return readHead(ctx, l.db, l.key)
+	return readHead(ctx, l.db, l.Key())
 }
 
 func readHead(ctx context.Context, q querier, key ledger.Key) (ledger.Checkpoint, error) {
-	heads, err := query(ctx, q, func(_ int64, text []byte) (string, error) { return string(text), nil }, `SELECT 0, checkpoint FROM log_head`)
+	heads, err := query(ctx, q, asText, `SELECT 0, checkpoint FROM log_head`)
 	if err != nil {
 		return ledger.Checkpoint{}, err
 	}

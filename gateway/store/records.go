@@ -43,8 +43,8 @@ type Pass struct {
 	Warnings      []verifiers.Finding `json:"warnings,omitempty"`
 	// Evidence is what first earned this verdict, kept to be judged again when
 	// collateral changes. It is stored by its digest, with the admission's event.
-	EvidenceDigest string              `json:"evidence"`
-	Evidence       *verifiers.Evidence `json:"-"`
+	EvidenceDigest string  `json:"evidence"`
+	Evidence       *Packed `json:"-"`
 }
 
 // A Hold keeps a node serving although a change from outside has failed it,
@@ -77,6 +77,8 @@ type Denial struct {
 	// Cut ends the node's running streams at once instead of draining them.
 	Cut     bool                `json:"cut,omitempty"`
 	Reasons []verifiers.Finding `json:"reasons,omitempty"`
+	// Report is what the evidence that failed showed, kept for plans of policies.
+	Report *verifiers.Report `json:"report,omitempty"`
 	// ByVendor is set if a change of collateral ended the node's lease, and hit
 	// too few nodes to be held.
 	ByVendor bool `json:"by_vendor,omitempty"`
@@ -103,25 +105,30 @@ type Role string
 
 // The roles.
 const (
-	Admin Role = "admin"
-	Join  Role = "join"
+	Admin        Role = "admin"
+	ReadOnly     Role = "read-only"
+	Auditor      Role = "auditor"
+	RelyingParty Role = "relying-party"
+
+	Join Role = "join"
 	// A Reader follows the ledger. Its Hash is that of its certificate.
 	Reader Role = "reader"
 )
 
-// A Secret is an admin credential, a join token or a reader's certificate. Only its hash is stored.
+// A Secret is a credential, a join token or a reader's certificate. Only its hash is stored.
 type Secret struct {
 	ID        string    `json:"id"`
 	Role      Role      `json:"role"`
 	Hash      []byte    `json:"hash"`
 	CreatedAt time.Time `json:"created_at"`
-	// The rest is for join tokens.
-	ExpiresAt   time.Time `json:"expires_at,omitzero"`
-	Revoked     bool      `json:"revoked,omitempty"`
-	Pool        string    `json:"pool,omitempty"`
-	Node        string    `json:"node,omitempty"`
-	AutoApprove bool      `json:"auto_approve,omitempty"`
-	// These are for readers, which also expire and are revoked.
+	// ExpiresAt is zero for a credential that does not expire.
+	ExpiresAt time.Time `json:"expires_at,omitzero"`
+	Revoked   bool      `json:"revoked,omitempty"`
+	// These are for join tokens.
+	Pool        string `json:"pool,omitempty"`
+	Node        string `json:"node,omitempty"`
+	AutoApprove bool   `json:"auto_approve,omitempty"`
+	// Name is for credentials and readers, and Jurisdiction for readers.
 	Name         string `json:"name,omitempty"`
 	Jurisdiction string `json:"jurisdiction,omitempty"`
 }
@@ -139,8 +146,8 @@ type Event struct {
 	Jurisdiction string `json:"jurisdiction,omitempty"`
 	// Actor is the id of the secret that caused the change, if one did.
 	Actor string `json:"actor,omitempty"`
-	// Subject is the id of the join token or reader that changed, the name of an
-	// archive, or the thumbprint of the node key that was given a model's.
+	// Subject is the id of the secret that changed, the purpose of a key, the name
+	// of an archive, or the thumbprint of the node key that was given a model's.
 	Subject  string              `json:"subject,omitempty"`
 	Policy   string              `json:"policy,omitempty"`
 	Hardware []string            `json:"hardware,omitempty"`
@@ -186,32 +193,4 @@ type Attestation struct {
 type Challenge struct {
 	ID        string
 	ExpiresAt time.Time
-}
-
-// A Change is written whole or not at all.
-type Change struct {
-	Nodes []*Node
-	// Attested are nodes of which only EvidenceAt has changed.
-	Attested []*Node
-	Removed  []string
-	Secrets  []Secret
-	Models   []*Model
-	// Policy, if not empty, becomes the policy in force.
-	Policy string
-	// Spent makes the change fail with [ErrSpent] if it was spent before.
-	Spent  *Challenge
-	Events []Event
-	// Batches are added to the log after the events, unless they are in it.
-	Batches []*Batch
-	// Now is the time by which spent challenges are forgotten.
-	Now time.Time
-}
-
-// State is what a gateway keeps in memory.
-type State struct {
-	Nodes   []*Node
-	Secrets []Secret
-	Models  []*Model
-	Policy  string
-	Spent   []Challenge
 }

@@ -131,15 +131,24 @@ type Signer struct {
 	public JWK
 }
 
-// NewSigner returns a Signer for a P-256 key, whose id is its thumbprint.
+// SigningJWK returns a key as a JWKS publishes it, with its thumbprint as its id.
+func SigningJWK(key *ecdsa.PublicKey) (JWK, error) {
+	public, err := NewJWK(key)
+	if err != nil {
+		return public, err
+	}
+	public.Use, public.Algorithm = "sig", algorithm.String()
+	public.ID, err = Thumbprint(key)
+	return public, err
+}
+
+// NewSigner returns a Signer for a P-256 key.
 func NewSigner(key *ecdsa.PrivateKey) (*Signer, error) {
-	public, err := NewJWK(&key.PublicKey)
+	public, err := SigningJWK(&key.PublicKey)
 	if err != nil {
 		return nil, err
 	}
-	public.Use, public.Algorithm = "sig", algorithm.String()
-	public.ID, err = Thumbprint(&key.PublicKey)
-	return &Signer{key, public}, err
+	return &Signer{key, public}, nil
 }
 
 // KeySet returns the keys that check the signer's tokens.

@@ -17,7 +17,6 @@ import (
 	"github.com/attestgate/attestgate/gateway/ledger/receipt"
 	"github.com/attestgate/attestgate/integration/internal/farm"
 	"github.com/attestgate/attestgate/integration/internal/rig"
-	"github.com/attestgate/attestgate/verifiers/input"
 	"github.com/attestgate/attestgate/verifiers/sim"
 )
 
@@ -155,23 +154,27 @@ func (b *ledgerBench) sizeAtRest(ctx context.Context, copyName string) (size int
 func (b *ledgerBench) check(ctx context.Context) (seconds float64, err error) {
 	say("checking the whole log")
 	start := time.Now()
-	report, err := b.Program.Output(ctx, "ledger", "check", "--json")
-	if err != nil {
-		return 0, err
-	}
-	var checked struct{ Records, Gaps int }
-	if err := json.Unmarshal([]byte(report), &checked); err != nil || checked.Records != largeLog || checked.Gaps != 0 {
-		return 0, errors.Join(fmt.Errorf("want %d records and no gap: %s", largeLog, report), err)
+	if report, err := checkLog(ctx, b.Farm); err != nil || report.Records != largeLog || report.Gaps != 0 {
+		return 0, errors.Join(fmt.Errorf("want %d records and no gap, got %+v", largeLog, report), err)
 	}
 	return hundredths(time.Since(start).Seconds()), nil
+}
+
+type logReport struct{ Records, Gaps int }
+
+func checkLog(ctx context.Context, f *farm.Farm) (report logReport, err error) {
+	output, err := f.Program.Output(ctx, "ledger", "check", "--json")
+	if err == nil {
+		err = json.Unmarshal([]byte(output), &report)
+	}
+	return report, err
 }
 
 // serveCopy starts a second gateway, on a copy of the first one's folder.
 func (b *ledgerBench) serveCopy(ctx context.Context, name string) (*api.Client, error) {
 	address, err := rig.FreeAddress(ctx)
-	credential, readErr := input.ReadSecret(b.Path(filepath.Join(name, gateway.CredentialFile)))
 	config := fmt.Sprintf("version: 1\nurl: https://%s\nlisten: %[1]s\noffline: true\n%s\n", address, b.Settings)
-	if err := errors.Join(err, readErr, os.WriteFile(b.Path(filepath.Join(name, gateway.ConfigFile)), []byte(config), 0o600)); err != nil {
+	if err := errors.Join(err, os.WriteFile(b.Path(filepath.Join(name, gateway.ConfigFile)), []byte(config), 0o600)); err != nil {
 		return nil, err
 	}
 	process, err := b.Run(ctx, b.Program, "serve", "--data", name)
@@ -181,7 +184,7 @@ func (b *ledgerBench) serveCopy(ctx context.Context, name string) (*api.Client, 
 	if err != nil {
 		return nil, err
 	}
-	return api.NewClient("https://"+address, credential)
+	return api.NewClient("https://"+address, b.Credential)
 }
 
 // timeProofs asks the two logs in turn, so that both meet the same machine.

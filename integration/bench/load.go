@@ -8,6 +8,9 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/google/uuid"
+
+	"github.com/attestgate/attestgate/gateway/ledger/receipt"
 	"github.com/attestgate/attestgate/integration/internal/farm"
 )
 
@@ -26,20 +29,26 @@ type tally struct {
 type load struct {
 	tally      atomic.Pointer[tally]
 	open, peak atomic.Int64
-	stop       func()
+	// stop cuts the running streams, and finish lets them end.
+	stop, finish func()
+
+	mu sync.Mutex
+	// receipts are those that the callers were told of.
+	receipts []receipt.ID
 }
 
 // startLoad starts its callers evenly over the time of one stream.
-func startLoad(ctx context.Context, address string) (*load, *tally) {
+func startLoad(ctx context.Context, address string, streams int) (*load, *tally) {
 	ctx, cancel := context.WithCancel(ctx)
 	var callers sync.WaitGroup
-	l := &load{stop: func() { cancel(); callers.Wait() }}
+	starting, last := context.WithCancel(ctx)
+	l := &load{stop: func() { cancel(); callers.Wait() }, finish: func() { last(); callers.Wait() }}
 	first := l.newTally()
-	client := &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: concurrentStreams}, Timeout: 3 * streamTime}
+	client := &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: streams}, Timeout: 3 * streamTime}
 	var ids atomic.Int64
-	for i := range concurrentStreams {
+	for i := range streams {
 		callers.Go(func() {
-			for wait := streamTime * time.Duration(i) / concurrentStreams; pause(ctx, wait) == nil; {
+			for wait := streamTime * time.Duration(i) / time.Duration(streams); pause(starting, wait) == nil; {
 				if wait = 0; !l.stream(ctx, client, address, ids.Add(1)) {
 					wait = time.Second
 				}
@@ -61,6 +70,11 @@ func (l *load) stream(ctx context.Context, client *http.Client, address string, 
 	defer t.running.Add(-1)
 	stream, err := farm.Prompt{ID: id, Events: streamEvents, Gap: streamTime / streamEvents}.Open(ctx, client, address)
 	if err == nil {
+		if id, err := uuid.Parse(stream.Response.Header.Get(receipt.IDHeader)); err == nil {
+			l.mu.Lock()
+			l.receipts = append(l.receipts, id)
+			l.mu.Unlock()
+		}
 		raise(&l.peak, l.open.Add(1))
 		err = stream.Finish()
 		l.open.Add(-1)

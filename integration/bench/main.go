@@ -44,10 +44,12 @@ func main() {
 		os.Exit(1)
 	}
 	benchmarks := map[string]func(context.Context, rig.Program) (figures, error){
-		"ledger":  ledgerBenchmark,
-		"proxy":   proxyBenchmark,
-		"spike":   spike,
-		"weights": weightsBenchmark,
+		"appraise": appraiseBenchmark,
+		"fleet":    fleetBenchmark,
+		"ledger":   ledgerBenchmark,
+		"proxy":    proxyBenchmark,
+		"spike":    spike,
+		"weights":  weightsBenchmark,
 	}
 	flags := flag.NewFlagSet("bench", flag.ExitOnError)
 	asJSON := flags.Bool("json", false, "print the figures as one line of JSON")

@@ -14,7 +14,6 @@ import (
 	"time"
 
 	"github.com/google/uuid"
-	"golang.org/x/sys/unix"
 
 	"github.com/attestgate/attestgate/gateway"
 	"github.com/attestgate/attestgate/gateway/ledger/receipt"
@@ -186,15 +185,4 @@ func (p *proxies) countReceipts(ctx context.Context) (count uint64, err error) {
 		return 0, fmt.Errorf("receipt %s is not that of a whole stream: %+v", id, r)
 	}
 	return count, nil
-}
-
-// cpuTime returns the user and system time of all of a process's threads, from the
-// clock that Linux's clock_getcpuclockid(3) would name.
-func cpuTime(pid int) (time.Duration, error) {
-	const schedulerClock = 2
-	var t unix.Timespec
-	if err := unix.ClockGettime(int32(^pid<<3|schedulerClock), &t); err != nil {
-		return 0, fmt.Errorf("the CPU time of process %d: %w", pid, err)
-	}
-	return time.Duration(t.Nano()), nil
 }

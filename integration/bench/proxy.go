@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"slices"
 	"sync/atomic"
 	"time"
 
@@ -110,14 +109,6 @@ func summarise(rounds []round) proxyFigures {
 		Agent:            typical(receiptsOn), NoReceipts: typical(receiptsOff), Nginx: typical(nginx),
 	}
 }
-
-// quantile sorts values, and returns the one of nearest rank.
-func quantile(values []float64, q float64) float64 {
-	slices.Sort(values)
-	return hundredths(values[int(math.Ceil(q*float64(len(values))))-1])
-}
-
-func hundredths(v float64) float64 { return math.Round(v*100) / 100 }
 
 // A reading is a proxy's progress at one moment.
 type reading struct {

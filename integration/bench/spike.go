@@ -178,7 +178,7 @@ func (s *spikeFleet) awaitServer(ctx context.Context, name string, up bool) erro
 
 func (s *spikeFleet) measure(ctx context.Context) (f spikeFigures, err error) {
 	say("starting %d streams at once", concurrentStreams)
-	l, main := startLoad(ctx, s.balancer.URL)
+	l, main := startLoad(ctx, s.balancer.URL, concurrentStreams)
 	defer l.stop()
 	var stale atomic.Int64
 	f.FalseFailovers, err = s.countFailovers(ctx, &stale, func() error {
@@ -231,7 +231,9 @@ func (t *attestationTimer) Handle(_ context.Context, r slog.Record) error {
 			t.count.Add(1)
 			raise(&t.slowest, int64(attr.Value.Duration()))
 		case attr.Key == "error" && r.Level == slog.LevelDebug && attr.Value.Any() != nil:
-			say("an attestation failed while vendors hung: %v", attr.Value)
+			if t.slowest.Load() < int64(vendorHang) {
+				say("the first attestation to fail while vendors hung: %v", attr.Value)
+			}
 			raise(&t.slowest, int64(vendorHang))
 		}
 	}

@@ -13,9 +13,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"regexp"
 	"runtime"
-	"strconv"
 	"strings"
 	"syscall"
 	"time"
@@ -156,8 +154,6 @@ func (b *weightsBench) prepare(ctx context.Context) (err error) {
 	return errors.Join(err, os.RemoveAll(b.target))
 }
 
-var highWater = regexp.MustCompile(`VmHWM:\s+(\d+) kB`)
-
 // open runs the whole command, key release included, and raises peakMB to its peak.
 // That is read from /proc, since a child's rusage starts from its parent's.
 func (b *weightsBench) open(ctx context.Context, model string, peakMB *float64) error {
@@ -174,11 +170,7 @@ func (b *weightsBench) open(ctx context.Context, model string, peakMB *float64) 
 			return nil
 		case <-time.After(20 * time.Millisecond):
 		}
-		status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", p.PID())) // it may just have ended
-		if match := highWater.FindSubmatch(status); match != nil {
-			kB, _ := strconv.ParseFloat(string(match[1]), 64) // they are digits
-			*peakMB = max(*peakMB, kB*1024/1e6)
-		}
+		*peakMB = max(*peakMB, peakRSSMB(p.PID()))
 	}
 }
 

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	crand "crypto/rand"
 	"errors"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/attestgate/attestgate/gateway/agent"
 	"github.com/attestgate/attestgate/gateway/agent/recorder"
+	"github.com/attestgate/attestgate/gateway/api"
 	"github.com/attestgate/attestgate/gateway/ledger/receipt"
 	"github.com/attestgate/attestgate/integration/internal/farm"
 )
@@ -64,14 +66,9 @@ func (w *writers) close() (err error) {
 	return err
 }
 
-// offer records receipts by the clock, on random nodes, and returns their ids once the
-// ledger has them all.
-func (w *writers) offer(ctx context.Context, count, perSecond int) ([]receipt.ID, error) {
-	ids := make([]receipt.ID, 0, count)
-	for start := time.Now(); len(ids) < count; {
-		if err := pause(ctx, 5*time.Millisecond); err != nil {
-			return nil, err
-		}
+// record records receipts by the clock, on random nodes, up to a count or the end of ctx.
+func (w *writers) record(ctx context.Context, count, perSecond int) (ids []receipt.ID, err error) {
+	for start := time.Now(); len(ids) < count && pause(ctx, 5*time.Millisecond) == nil; {
 		for due := min(count, int(time.Since(start).Seconds()*float64(perSecond))); len(ids) < due; {
 			ticket, err := w.recorders[rand.N(len(w.recorders))].Reserve(1)
 			if err != nil {
@@ -82,15 +79,25 @@ func (w *writers) offer(ctx context.Context, count, perSecond int) ([]receipt.ID
 			ids = append(ids, record.ID)
 		}
 	}
-	w.offered += uint64(count)
-	return ids, farm.Until(ctx, "the ledger has every receipt", func() bool {
+	w.offered += uint64(len(ids))
+	return ids, nil
+}
+
+// offer records receipts, and returns their ids once the ledger has them all.
+func (w *writers) offer(ctx context.Context, count, perSecond int) ([]receipt.ID, error) {
+	ids, err := w.record(ctx, count, perSecond)
+	return ids, cmp.Or(err, ctx.Err(), awaitRecords(ctx, w.farm.Admin, w.offered))
+}
+
+func awaitRecords(ctx context.Context, admin *api.Client, count uint64) error {
+	return farm.Until(ctx, "the ledger has every receipt", func() bool {
 		time.Sleep(100 * time.Millisecond)
-		runs, _ := w.farm.Admin.Runs(ctx, "") // it is asked again
+		runs, _ := admin.Runs(ctx, "") // it is asked again
 		var logged uint64
 		for _, run := range runs {
 			logged += run.Records
 		}
-		return logged == w.offered
+		return logged == count
 	})
 }
 

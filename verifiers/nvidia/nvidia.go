@@ -49,6 +49,8 @@ type Verifier struct {
 	deviceTrust, rimTrust certs.Anchors
 	devices               *certs.Memo[device]
 	rims                  *certs.Memo[*rim]
+	// issuers holds one copy of the certificates that many devices share.
+	issuers *certs.Memo[*x509.Certificate]
 	// responders holds the OCSP responders whose certificates their issuers signed.
 	responders *certs.Memo[struct{}]
 }
@@ -61,6 +63,7 @@ func New(config Config) *Verifier {
 		rimTrust:    certs.Anchors{Pins: []string{rimRoot}}.With(config.Trust),
 		devices:     certs.NewMemo[device](32768),
 		rims:        certs.NewMemo[*rim](1024),
+		issuers:     certs.NewMemo[*x509.Certificate](1024),
 		responders:  certs.NewMemo[struct{}](4096),
 	}
 }
@@ -141,6 +144,9 @@ func (v *Verifier) identify(pem []byte) (d device, err error) {
 	// place keeps a device from issuing itself another identity below it.
 	if len(d.chain) != 5 || len(d.chain[1].Subject.SerialNumber) < 4 {
 		return d, check.Refuse(verifiers.UntrustedRoot, "a device's chain has 5 certificates with its BROM second, and this one has %d", len(d.chain))
+	}
+	for i, c := range d.chain[2:] {
+		d.chain[2+i], _ = v.issuers.Do(func() (*x509.Certificate, error) { return x509.ParseCertificate(bytes.Clone(c.Raw)) }, c.Raw) // it has parsed before
 	}
 	brom := d.chain[1].Subject
 	model, _, _ := strings.Cut(brom.CommonName, " ")

@@ -106,9 +106,9 @@ func (v *Verifier) identityNeed(s *check.Scope, root *x509.Certificate) certs.Ne
 // The stored form is the reply's body followed by its issuer chain, which
 // arrives in one of the given headers.
 func documentNeed[T any](v *Verifier, s *check.Scope, root *x509.Certificate, path string, headers ...string) certs.Need[signed[T]] {
-	if v.config.Early && strings.Contains(path, "?") {
+	if early := v.config.Early || s.IntelEarly; early && strings.Contains(path, "?") {
 		path += "&update=early"
-	} else if v.config.Early {
+	} else if early {
 		path += "?update=early"
 	}
 	return certs.Need[signed[T]]{

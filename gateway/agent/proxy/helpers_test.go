@@ -46,7 +46,7 @@ type node struct {
 
 func newNode(t *testing.T) *node {
 	t.Helper()
-	k, err := keys.Generate(nil)
+	k, err := keys.Generate(nil, time.Now())
 	check(t, err)
 	n := &node{keys: k}
 	n.streams, n.cut = context.WithCancel(context.WithoutCancel(t.Context()))
@@ -70,7 +70,7 @@ func (n *node) renew(t *testing.T) {
 	id := keys.Identity{URI: &url.URL{Scheme: "spiffe", Host: "example"}, Hosts: []string{"gpu-1"}}
 	der, err := n.keys.Lease(id, &key.PublicKey, time.Now(), time.Now().Add(time.Hour))
 	check(t, err)
-	n.certificate.Store(&tls.Certificate{Certificate: [][]byte{der}, PrivateKey: key})
+	n.certificate.Store(&tls.Certificate{Certificate: der, PrivateKey: key})
 }
 
 // A stepper is an engine that streams what the test sends it.
@@ -143,7 +143,7 @@ func startAt(t *testing.T, upstream string, c proxy.Config) *running {
 
 func (r *running) tls() *tls.Config {
 	roots := x509.NewCertPool()
-	roots.AddCert(r.node.keys.NodeCA())
+	roots.AddCert(r.node.keys.NodeCAs()[0])
 	return &tls.Config{RootCAs: roots, ServerName: "gpu-1"}
 }
 

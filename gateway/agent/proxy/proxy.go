@@ -72,8 +72,8 @@ type Proxy struct {
 	// stopping is set when the drain begins, and cutting when it is over.
 	stopping, cutting atomic.Bool
 	// running counts the requests being passed on, WebSockets included.
-	running     atomic.Int64
-	wouldRefuse atomic.Int64
+	running                      atomic.Int64
+	passed, refused, wouldRefuse atomic.Int64
 	// reportedAt is when one of those was last logged, in seconds since 1970.
 	reportedAt atomic.Int64
 }
@@ -128,9 +128,11 @@ func (p *Proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case p.config.Observe:
 		p.observe(w, status)
 	default:
+		p.refused.Add(1)
 		refuse(w, r, status)
 		return
 	}
+	p.passed.Add(1)
 	p.running.Add(1)
 	defer p.running.Add(-1)
 	ctx, cancel := context.WithCancelCause(r.Context())

@@ -41,7 +41,8 @@ type Health struct {
 	Receipts *recorder.Status `json:"receipts,omitempty"`
 }
 
-func (p *Proxy) health(w http.ResponseWriter, _ *http.Request) {
+// Health returns what the health route says.
+func (p *Proxy) Health() Health {
 	h := Health{
 		Status: p.node.Status(), Engine: "down", Stopping: p.stopping.Load(), Running: p.running.Load(),
 		Observe: p.config.Observe, WouldRefuse: p.wouldRefuse.Load(),
@@ -53,7 +54,14 @@ func (p *Proxy) health(w http.ResponseWriter, _ *http.Request) {
 		h.Receipts = new(p.config.Recorder.Status(p.recordsPerRequest()))
 		h.Ready = h.Ready && h.Receipts.Refusing == ""
 	}
-	if h.Ready {
+	return h
+}
+
+// Requests counts those that the node's state has let pass, and those that it has not.
+func (p *Proxy) Requests() (passed, refused int64) { return p.passed.Load(), p.refused.Load() }
+
+func (p *Proxy) health(w http.ResponseWriter, _ *http.Request) {
+	if h := p.Health(); h.Ready {
 		writeJSON(w, http.StatusOK, h)
 	} else {
 		writeJSON(w, http.StatusServiceUnavailable, h)

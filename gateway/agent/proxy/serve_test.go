@@ -42,7 +42,7 @@ func TestNoTrustedCertificateBeforeAdmission(t *testing.T) {
 
 func TestClientCertificates(t *testing.T) {
 	known, stranger, roots := newNode(t), newNode(t), x509.NewCertPool()
-	roots.AddCert(known.keys.NodeCA())
+	roots.AddCert(known.keys.NodeCAs()[0])
 	r := start(t, http.NotFoundHandler(), proxy.Config{ClientCAs: roots})
 	for name, c := range map[string]struct {
 		certificate *tls.Certificate

@@ -80,7 +80,7 @@ func openHandoff(text string, nodeCA []byte, now time.Time) (r receipt.Record, p
 }
 
 func verifyLease(certificate, nodeCA []byte, now time.Time) (*x509.Certificate, error) {
-	root, rootErr := x509.ParseCertificate(nodeCA)
+	cas, rootErr := x509.ParseCertificates(nodeCA)
 	lease, err := x509.ParseCertificate(certificate)
 	if err := errors.Join(rootErr, err); err != nil {
 		return nil, err
@@ -88,7 +88,9 @@ func verifyLease(certificate, nodeCA []byte, now time.Time) (*x509.Certificate, 
 		return nil, errors.New("it names no node")
 	}
 	roots := x509.NewCertPool()
-	roots.AddCert(root)
+	for _, ca := range cas {
+		roots.AddCert(ca)
+	}
 	_, err = lease.Verify(x509.VerifyOptions{Roots: roots, CurrentTime: now})
 	return lease, err
 }

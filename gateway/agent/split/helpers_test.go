@@ -32,7 +32,7 @@ type fleet struct {
 }
 
 func newFleet(t testing.TB) *fleet {
-	k, err := keys.Generate(nil)
+	k, err := keys.Generate(nil, time.Now())
 	check(t, err)
 	return &fleet{t: t, keys: k}
 }
@@ -60,8 +60,8 @@ func (f *fleet) nodeUntil(name, pool string, end time.Time) *node {
 	der, err := f.keys.Lease(id, &key.PublicKey, time.Now(), end)
 	check(f.t, err)
 	classes := []api.DataClass{{Name: "personal", Pools: []string{"eu"}}, {Name: "open", Pools: []string{"eu", "us"}}}
-	n := &node{fleet: f, lease: &tls.Certificate{Certificate: [][]byte{der}, PrivateKey: key}, grant: api.Grant{Node: name, Pool: pool, Split: api.SplitTerms{
-		NodeCA: f.keys.NodeCA().Raw, ChainKey: f.keys.MAC("chain/1"),
+	n := &node{fleet: f, lease: &tls.Certificate{Certificate: der, PrivateKey: key}, grant: api.Grant{Node: name, Pool: pool, Split: api.SplitTerms{
+		NodeCA: f.keys.NodeCAs()[0].Raw, ChainKey: f.keys.MAC("chain/1"),
 		DataClasses: slices.DeleteFunc(classes, func(c api.DataClass) bool { return !slices.Contains(c.Pools, pool) }),
 	}}}
 	n.Witness = Witness{Node: n, Keep: n.keep}

@@ -130,7 +130,7 @@ func FuzzHandoff(f *testing.F) {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
-		if r, _, err := openHandoff(text, nodes.keys.NodeCA().Raw, time.Now()); err == nil && r.ID != nodes.records[0].ID {
+		if r, _, err := openHandoff(text, nodes.keys.NodeCAs()[0].Raw, time.Now()); err == nil && r.ID != nodes.records[0].ID {
 			t.Errorf("accepted %+v, which no node signed", r)
 		}
 	})

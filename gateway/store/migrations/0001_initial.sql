@@ -1,4 +1,3 @@
--- +goose Up
 -- Times are nanoseconds since 1970. Each "record" is the JSON of the Go type of
 -- the same name.
 

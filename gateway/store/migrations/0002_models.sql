@@ -1,5 +1,3 @@
--- +goose Up
-
 CREATE TABLE models (
     name    TEXT NOT NULL,
     version BIGINT NOT NULL,

@@ -1,4 +1,3 @@
--- +goose Up
 -- "place" is an index in the log. Nothing here is ever changed, except as noted.
 
 -- One row, replaced by each transaction that appends. Its lock orders them.

@@ -12,6 +12,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/attestgate/attestgate/gateway"
@@ -36,6 +37,8 @@ type Options struct {
 	GPUs, Switches int
 	// Settings are added to the gateway's configuration.
 	Settings string
+	// Database, if set, is the URL of an empty PostgreSQL database.
+	Database string
 }
 
 // A Farm is a simulated gateway with one pool, which approves by itself.
@@ -46,7 +49,7 @@ type Farm struct {
 	// These are addresses without a scheme.
 	Address, AgentCheck, Vendors string
 	Admin                        *api.Client
-	JoinToken                    string
+	Credential, JoinToken        string
 	Gateway                      *rig.Process
 	Engine                       *Engine
 	// EngineURL is where the engine listens.
@@ -79,7 +82,11 @@ func Start(ctx context.Context, o Options) (f *Farm, err error) {
 	if err := errors.Join(errs[:]...); err != nil {
 		return f, err
 	}
-	if _, err := f.Program.Output(ctx, "init", "--url", f.URL(), "--simulation-roots", "roots.pem"); err != nil {
+	args := []string{"init", "--url", f.URL(), "--simulation-roots", "roots.pem"}
+	if f.Database != "" {
+		args = append(args, "--database", f.Database)
+	}
+	if _, err := f.Program.Output(ctx, args...); err != nil {
 		return f, err
 	}
 	if err := f.Serve(ctx); err != nil {
@@ -146,6 +153,9 @@ vendors:
   nvidia_ocsp: {url: "http://%[5]s/ocsp", interval: 0s, cooldown: 2s}
 %s
 `, f.URL(), f.Address, f.AgentCheck, GatewayName, f.Vendors, f.Settings)
+	if f.Database != "" { // replicas cannot share the port of agent-check
+		config = strings.Replace(config, "agent_check_listen: "+f.AgentCheck, "database: "+f.Database, 1)
+	}
 	if err := os.WriteFile(filepath.Join(f.Data, gateway.ConfigFile), []byte(config), 0o600); err != nil {
 		return err
 	}
@@ -179,12 +189,16 @@ pools:
 	return source
 }
 
-func (f *Farm) openPool(ctx context.Context) error {
-	credential, err := input.ReadSecret(filepath.Join(f.Data, gateway.CredentialFile))
-	if err != nil {
-		return err
+// SignIn makes Admin a client with the data folder's credential.
+func (f *Farm) SignIn() (err error) {
+	if f.Credential, err = input.ReadSecret(filepath.Join(f.Data, gateway.CredentialFile)); err == nil {
+		f.Admin, err = api.NewClient(f.URL(), f.Credential)
 	}
-	if f.Admin, err = api.NewClient(f.URL(), credential); err != nil {
+	return err
+}
+
+func (f *Farm) openPool(ctx context.Context) error {
+	if err := f.SignIn(); err != nil {
 		return err
 	}
 	if _, err := f.Admin.ApplyPolicy(ctx, api.PolicyRequest{Source: f.Policy()}); err != nil {

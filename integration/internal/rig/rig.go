@@ -10,11 +10,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 	"time"
 )
 
@@ -41,13 +43,17 @@ type Program struct {
 	Dir string
 	// Env holds NAME=VALUE entries to add to the caller's environment. The
 	// caller's own ATTESTGATE_ settings are never passed on.
-	Env []string
+	Env   []string
+	Stdin io.Reader
+	// user, if set, replaces the caller's.
+	user *syscall.Credential
 }
 
 func (p Program) command(ctx context.Context, args []string) *exec.Cmd {
 	cmd := exec.CommandContext(ctx, p.Path, args...)
 	inherited := slices.DeleteFunc(os.Environ(), func(entry string) bool { return strings.HasPrefix(entry, "ATTESTGATE_") })
-	cmd.Dir, cmd.Env = p.Dir, append(inherited, p.Env...)
+	cmd.Dir, cmd.Stdin, cmd.Env = p.Dir, p.Stdin, append(inherited, p.Env...)
+	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: p.user}
 	cmd.WaitDelay = 10 * time.Second // for a child's child that keeps the output open
 	return cmd
 }

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"runtime"
 	"slices"
 	"sync"
 
@@ -23,15 +24,16 @@ type Scope struct {
 	Name string
 }
 
-// Each runs verify on every piece at once, so that their vendor calls overlap,
-// and joins the reports in order.
+// Each runs verify on every piece, and joins the reports in order. Pieces that may wait
+// for a vendor run at once, so that their calls overlap. Others run in turn and yield,
+// since a dozen busy goroutines for each attestation would hold up every other request.
 func Each[T any](kind verifiers.Kind, pieces []T, req verifiers.Request, name func(i int) string, verify func(*Scope, T)) verifiers.Report {
 	scopes := make([]Scope, len(pieces))
 	var wg sync.WaitGroup
 	for i, piece := range pieces {
 		s := &scopes[i]
 		s.Request, s.Name = req, name(i)
-		wg.Go(func() {
+		one := func() {
 			defer func() {
 				// A library that panics on hostile bytes must cost one refusal,
 				// not the process.
@@ -41,7 +43,13 @@ func Each[T any](kind verifiers.Kind, pieces []T, req verifiers.Request, name fu
 				}
 			}()
 			verify(s, piece)
-		})
+		}
+		if req.Patience == certs.Wait {
+			wg.Go(one)
+		} else {
+			one()
+			runtime.Gosched()
+		}
 	}
 	wg.Wait()
 	var report verifiers.Report

@@ -1,0 +1,43 @@
+gateway:
+  enabled: true
+  # The Dockerfile's target "gateway". A PKCS #11 module needs the target "agent".
+  image: ""
+  replicas: 3
+  # A Secret with these files of a folder that "attestgate init --database" made.
+  secret: attestgate
+  files: [keys.json, config.yaml]
+  # A claim that every replica can write, if you use "ledger archive".
+  archiveClaim: ""
+  # For PGPASSWORD or ATTESTGATE_PKCS11_PIN, as a container's env.
+  env: []
+  service:
+    type: ClusterIP
+    port: 8443
+    # Further ports that config.yaml opens, such as {agent-check: 8444, follow: 8445}.
+    extraPorts: {}
+  resources:
+    requests: {cpu: 500m, memory: 512Mi}
+  nodeSelector: {}
+  tolerations: []
+
+# Turn this on once the gateway has a policy and has made a join token.
+agent:
+  enabled: false
+  # The Dockerfile's target "agent".
+  image: ""
+  # The default is this release's service, whose name must be the gateway's url or in
+  # its tls_names.
+  gateway: ""
+  # A Secret with the key "token".
+  joinTokenSecret: attestgate-join
+  # Further flags of "attestgate agent".
+  args: []
+  runtimeClassName: ""
+  resources:
+    requests: {cpu: 100m, memory: 128Mi}
+  nodeSelector:
+    nvidia.com/gpu.present: "true"
+  tolerations:
+    - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
+
+imagePullSecrets: []

@@ -1,0 +1,139 @@
+package gateway
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/attestgate/attestgate/gateway/api"
+	"github.com/attestgate/attestgate/gateway/store"
+	"github.com/attestgate/attestgate/verifiers"
+)
+
+// Diagnose checks the gateway's own condition, and says what to do about each fault.
+func (g *Gateway) Diagnose(ctx context.Context) api.Diagnosis {
+	g.foresee(ctx)
+	d, h := &api.Diagnosis{}, g.Health()
+	g.diagnoseStore(ctx, d, h)
+	g.diagnosePolicy(d)
+	g.diagnoseVendors(d, h)
+	g.diagnoseFleet(d, h)
+	g.diagnoseExpiries(d, h)
+	return *d
+}
+
+func (g *Gateway) diagnoseStore(ctx context.Context, d *api.Diagnosis, h api.Health) {
+	heads, err := g.Checkpoint(ctx)
+	switch {
+	case h.Database == api.DatabaseRolledBack:
+		d.Fail("database", "it lacks changes that this gateway has seen", "stop every gateway, and bring the newer database back or run 'attestgate restore --in-place'")
+	case h.Database == api.DatabaseRestored:
+		d.Fail("database", "a restore waits to be confirmed", "repeat the revocations made since the backup, then run 'attestgate restore confirm'")
+	case err != nil:
+		d.Fail("database", err.Error(), "the gateway's log has the cause; nodes serve until their leases end")
+	case h.Database != api.DatabaseOK:
+		d.Fail("database", "it is "+h.Database, "the gateway's log has the cause; nodes serve until their leases end")
+	default:
+		d.OK("database", fmt.Sprintf("the ledger has %d entries", heads.Latest.Size))
+	}
+	for _, f := range heads.Failing {
+		d.Warn("witness", fmt.Sprintf("%s does not cosign: %s", f.Witness, f.Error), "check its url and key under ledger.witnesses")
+	}
+}
+
+func (g *Gateway) diagnosePolicy(d *api.Diagnosis) {
+	g.mu.RLock()
+	rules := g.policy
+	g.mu.RUnlock()
+	if len(rules.Pools()) == 0 {
+		d.Fail("policy", "there is no pool, so every node is refused", "see 'attestgate policy learn --help' and 'attestgate policy apply --help'")
+		return
+	}
+	d.OK("policy", "pools: "+strings.Join(rules.Pools(), ", "))
+	for _, w := range rules.Warnings() {
+		d.Warn("policy", w.String(), "edit the policy, and apply it again")
+	}
+	for _, name := range rules.Pools() {
+		if pool, _ := rules.Pool(name); pool.Requires(verifiers.TPM) && !pool.Requires(verifiers.Azure) && len(g.config.Trust.TPM) == 0 && !g.Simulated() {
+			d.Fail("trust", fmt.Sprintf("pool %q requires a TPM, and none is trusted", name), "list the TPM maker's CA under trust.tpm, and restart the gateway")
+		}
+	}
+	if g.Simulated() {
+		d.Warn("trust", "this gateway trusts simulators", "for real nodes, make another with 'attestgate init'")
+	}
+}
+
+func (g *Gateway) diagnoseVendors(d *api.Diagnosis, h api.Health) {
+	remedy := "check the way to the vendor, or load its data with 'attestgate collateral import'"
+	if g.config.Offline {
+		remedy = "run 'attestgate collateral export' on a connected machine, and import the file"
+	}
+	before := len(d.Checks)
+	for _, v := range h.Vendors {
+		if v.Breaker != "closed" {
+			d.Warn("vendors", fmt.Sprintf("the breaker of %s is %s", v.Name, v.Breaker), remedy)
+		}
+	}
+	items := g.Collateral()
+	if i := slices.IndexFunc(items, func(item api.Collateral) bool { return item.Error != "" }); i >= 0 {
+		d.Warn("vendors", fmt.Sprintf("the last fetch of %s failed: %s", items[i].What, items[i].Error), remedy)
+	}
+	if c := h.Collateral; c.Stale+c.Missing > 0 {
+		d.Warn("vendors", fmt.Sprintf("%d items of collateral are past their next update, and %d are missing", c.Stale, c.Missing), remedy+"; 'attestgate collateral list' names them")
+	}
+	if len(d.Checks) == before {
+		d.OK("vendors", fmt.Sprintf("%d items of collateral are in use and current, and no fetch has failed", h.Collateral.Held))
+	}
+}
+
+func (g *Gateway) diagnoseFleet(d *api.Diagnosis, h api.Health) {
+	d.OK("nodes", fmt.Sprintf("%d may serve", h.Nodes[api.Admitted]+h.Nodes[api.Degraded]))
+	for _, hold := range h.Holds {
+		d.Fail("nodes", fmt.Sprintf("the brake holds the eviction of %d in pool %q until %s", len(hold.Nodes), hold.Pool, stamp(hold.EndsAt)),
+			"undo the cause, as by 'attestgate policy rollback', or run 'attestgate brake confirm'")
+	}
+	counts := map[api.State]int{}
+	for _, n := range g.Nodes() {
+		if n.Reason != api.NodeRevoked && n.Reason != api.EvictionHeld {
+			counts[n.State]++
+		}
+	}
+	for _, state := range []api.State{api.Pending, api.Degraded, api.Expired, api.Denied} {
+		if counts[state] > 0 {
+			d.Warn("nodes", fmt.Sprintf("%s: %d", state, counts[state]), "'attestgate nodes list' gives the reasons")
+		}
+	}
+}
+
+func (g *Gateway) diagnoseExpiries(d *api.Diagnosis, h api.Health) {
+	before, horizon := len(d.Checks), g.now().Add(g.config.Timers.WarnAhead)
+	remedies := map[api.Code]string{
+		api.ImageEnding:       "move them to another image, or put the date off",
+		api.SignerEnding:      "move the nodes to a newer driver or VBIOS, unless NVIDIA issues the RIM again",
+		api.TCBDemotionComing: "update their firmware, or accept the status under tdx.accept_tcb",
+	}
+	for _, n := range h.Upcoming {
+		if len(n.Nodes) > 0 {
+			n.Detail = fmt.Sprintf("%d in pool %q will fail: %s", len(n.Nodes), n.Pool, n.Detail)
+		}
+		d.Warn("expiries", n.Detail, remedies[n.Code])
+	}
+	g.mu.RLock()
+	defer g.mu.RUnlock()
+	for _, id := range slices.Sorted(maps.Keys(g.secrets)) {
+		if s := g.secrets[id]; s.Role != store.Join && !s.Revoked && expired(s, horizon) && !expired(s, g.now()) {
+			d.Warn("expiries", fmt.Sprintf("the %s credential %q (%s) expires at %s", s.Role, s.Name, s.ID, stamp(s.ExpiresAt)), "give its holder a new one")
+		}
+	}
+	for purpose, end := range map[string]time.Time{"gateway-ca": g.keys().GatewayCAs()[0].NotAfter, "node-ca": g.keys().NodeCAs()[0].NotAfter} {
+		if end.Before(horizon) {
+			d.Warn("expiries", fmt.Sprintf("the %s expires at %s", purpose, stamp(end)), "run 'attestgate keys rotate "+purpose+"'")
+		}
+	}
+	if len(d.Checks) == before {
+		d.OK("expiries", "nothing is known to end by "+horizon.UTC().Format(time.DateOnly))
+	}
+}

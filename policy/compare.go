@@ -1,0 +1,40 @@
+package policy
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/attestgate/attestgate/verifiers"
+)
+
+// A Comparison is one value that an image pins, beside a device's claim.
+type Comparison struct {
+	Image    string `json:"image"`
+	Device   string `json:"device"`
+	Field    string `json:"field"`
+	Expected string `json:"expected"`
+	Actual   string `json:"actual"`
+	Matches  bool   `json:"matches"`
+}
+
+// Compare sets devices beside the image of a pool from which they differ least. It is
+// for people, and decides nothing.
+func (p *Policy) Compare(poolName string, devices []verifiers.Device) (nearest []Comparison) {
+	if _, ok := p.Pool(poolName); !ok {
+		return nil
+	}
+	images, fewest := p.pools[poolName].Images, -1
+	for _, name := range slices.Sorted(maps.Keys(images)) {
+		var all []Comparison
+		wrong := 0
+		for _, c := range images[name].compare(devices) {
+			if all = append(all, Comparison{name, c.device, c.field, either(c.allowed), c.actual, c.matches()}); !c.matches() {
+				wrong++
+			}
+		}
+		if fewest < 0 || wrong < fewest {
+			nearest, fewest = all, wrong
+		}
+	}
+	return nearest
+}
